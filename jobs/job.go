@@ -1,0 +1,105 @@
+// Package jobs defines what Mayfly runs and what it answers: a [Job], its
+// [Limits] and its [Result]. Every other package builds on these types, and
+// they depend on no broker, store or engine.
+package jobs
+
+import (
+	"crypto/rand"
+	"strings"
+	"time"
+)
+
+// Defaults for the fields that a job leaves out.
+const (
+	DefaultLanguage    = "python"
+	DefaultPolicy      = "default"
+	DefaultSession     = "default"
+	DefaultMaxAttempts = 3
+)
+
+// Workspace is the folder in which a program starts.
+const Workspace = "/workspace"
+
+// Job is one program with its inputs. Only Code is required.
+type Job struct {
+	ID          string            `json:"id,omitempty" doc:"Submitting the same job under the same id returns the first. Generated when left out."`
+	Session     string            `json:"session,omitempty" doc:"Scope of quotas and audit."`
+	Language    string            `json:"language,omitempty" doc:"A language that the fleet offers; python when left out."`
+	Code        string            `json:"code" doc:"The program's source."`
+	Stdin       string            `json:"stdin,omitempty" doc:"Standard input."`
+	StdinBase64 []byte            `json:"stdin_base64,omitempty" doc:"Standard input that is not text."`
+	Args        []string          `json:"args,omitempty" doc:"The program's arguments. No shell sees them."`
+	Env         map[string]string `json:"env,omitempty" doc:"Environment variables."`
+	Files       []File            `json:"files,omitempty" doc:"Files to place in the workspace."`
+	Limits      Limits            `json:"limits,omitzero" required:"false"`
+	Policy      string            `json:"policy,omitempty" doc:"The operator's policy to run under."`
+	Isolation   Isolation         `json:"isolation,omitempty" enum:"container,gvisor,vm" doc:"The weakest isolation that may run the job."`
+	Priority    Priority          `json:"priority,omitempty" enum:"interactive,batch"`
+	Deadline    time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`
+	MaxAttempts int               `json:"max_attempts,omitzero" required:"false" doc:"Bounds retries after faults of the fleet."`
+	Labels      map[string]string `json:"labels,omitempty" doc:"Copied to the result."`
+}
+
+// Input returns the program's standard input, whichever field carries it.
+func (j *Job) Input() []byte { return textOrBytes(j.Stdin, j.StdinBase64) }
+
+// File is a file in the workspace.
+type File struct {
+	Path          string `json:"path" doc:"Relative to the workspace, with forward slashes."`
+	Content       string `json:"content,omitempty"`
+	ContentBase64 []byte `json:"content_base64,omitempty" doc:"Content that is not text."`
+}
+
+// Bytes returns the file's content, whichever field carries it.
+func (f File) Bytes() []byte { return textOrBytes(f.Content, f.ContentBase64) }
+
+func textOrBytes(text string, raw []byte) []byte {
+	if len(raw) > 0 {
+		return raw
+	}
+	return []byte(text)
+}
+
+// NewID returns a random identifier of 128 bits.
+func NewID() string { return strings.ToLower(rand.Text()) }
+
+// Priority orders waiting jobs.
+type Priority string
+
+// Interactive jobs go before batch jobs, without starving them.
+const (
+	Interactive Priority = "interactive"
+	Batch       Priority = "batch"
+)
+
+// Isolation is the strength of the wall around a program.
+type Isolation string
+
+// The isolation levels, weakest first.
+const (
+	Container Isolation = "container" // namespaces and cgroups on the host's kernel
+	GVisor    Isolation = "gvisor"    // a kernel in user space
+	VM        Isolation = "vm"        // a kernel of its own
+)
+
+// Valid reports whether i is a known level.
+func (i Isolation) Valid() bool { return i.strength() > 0 }
+
+// Satisfies reports whether i is at least as strong as minimum. An unknown
+// level satisfies nothing, and nothing satisfies one.
+func (i Isolation) Satisfies(minimum Isolation) bool {
+	return minimum.Valid() && i.strength() >= minimum.strength()
+}
+
+func (i Isolation) strength() int {
+	switch i {
+	case Container:
+		return 1
+	case GVisor:
+		return 2
+	case VM:
+		return 3
+	default:
+		return 0
+	}
+}

@@ -1,0 +1,118 @@
+package jobs
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// Status says where a job stands, or how it ended.
+type Status string
+
+// The statuses that can still change.
+const (
+	Queued  Status = "queued"
+	Running Status = "running"
+)
+
+// The final statuses. All but FleetError are the doing of the program, its
+// submitter or a policy.
+const (
+	OK          Status = "ok"
+	Failed      Status = "failed"
+	Timeout     Status = "timeout"
+	OutOfMemory Status = "out_of_memory"
+	OverQuota   Status = "over_quota"
+	Cancelled   Status = "cancelled"
+	Expired     Status = "expired"
+	FleetError  Status = "fleet_error"
+)
+
+// Statuses lists every status, in the order in which reports show them.
+func Statuses() []Status {
+	return []Status{Queued, Running, OK, Failed, Timeout, OutOfMemory, OverQuota, Cancelled, Expired, FleetError}
+}
+
+// Final reports whether a job with this status has its one final result.
+func (s Status) Final() bool { return s != "" && s != Queued && s != Running }
+
+// Result is what is known of a job so far.
+type Result struct {
+	ID              string            `json:"id"`
+	Session         string            `json:"session"`
+	Status          Status            `json:"status" doc:"Final unless queued or running. fleet_error is never a verdict on the program."`
+	ExitCode        *int              `json:"exit_code" doc:"Null unless the program exited by itself."`
+	Signal          *string           `json:"signal" doc:"The signal that ended the program, such as SIGABRT."`
+	Reason          string            `json:"reason" doc:"Why the job has this status, where the status alone does not say."`
+	Stdout          string            `json:"stdout" doc:"Always valid UTF-8."`
+	Stderr          string            `json:"stderr" doc:"Always valid UTF-8."`
+	StdoutBase64    []byte            `json:"stdout_base64,omitempty" doc:"The exact bytes, when they were not UTF-8."`
+	StderrBase64    []byte            `json:"stderr_base64,omitempty" doc:"The exact bytes, when they were not UTF-8."`
+	StdoutTruncated bool              `json:"stdout_truncated"`
+	StderrTruncated bool              `json:"stderr_truncated"`
+	Usage           Usage             `json:"usage"`
+	Sandbox         Sandbox           `json:"sandbox,omitzero" required:"false"`
+	Attempts        int               `json:"attempts"`
+	TraceID         string            `json:"trace_id,omitempty"`
+	Labels          map[string]string `json:"labels,omitempty"`
+}
+
+// Usage is what a job took. Only QueuedMS includes waiting.
+type Usage struct {
+	QueuedMS        int64 `json:"queued_ms"`
+	WallMS          int64 `json:"wall_ms"`
+	CPUMS           int64 `json:"cpu_ms"`
+	MemoryPeakBytes int64 `json:"memory_peak_bytes"`
+}
+
+// Sandbox identifies the sandbox in which a job ran.
+type Sandbox struct {
+	ID        string    `json:"id"`
+	Worker    string    `json:"worker"`
+	Backend   string    `json:"backend"`
+	Isolation Isolation `json:"isolation"`
+	Image     string    `json:"image" doc:"Digest of the language's image."`
+	Warm      bool      `json:"warm" doc:"Whether it was started before the job asked for it."`
+}
+
+// SetStdout records what was kept of standard output. If truncated, a
+// character that the cut left incomplete is dropped.
+func (r *Result) SetStdout(kept []byte, truncated bool) {
+	r.Stdout, r.StdoutBase64 = asText(kept, truncated)
+	r.StdoutTruncated = truncated
+}
+
+// SetStderr is [Result.SetStdout] for standard error.
+func (r *Result) SetStderr(kept []byte, truncated bool) {
+	r.Stderr, r.StderrBase64 = asText(kept, truncated)
+	r.StderrTruncated = truncated
+}
+
+// StdoutBytes returns standard output exactly as the program wrote it.
+func (r *Result) StdoutBytes() []byte { return textOrBytes(r.Stdout, r.StdoutBase64) }
+
+// StderrBytes returns standard error exactly as the program wrote it.
+func (r *Result) StderrBytes() []byte { return textOrBytes(r.Stderr, r.StderrBase64) }
+
+// asText returns output as valid UTF-8, and the bytes too if that loses any.
+func asText(output []byte, truncated bool) (text string, exact []byte) {
+	whole := output
+	if truncated {
+		whole = dropPartialRune(output)
+	}
+	if utf8.Valid(whole) {
+		return string(whole), nil
+	}
+	return strings.ToValidUTF8(string(whole), string(utf8.RuneError)), output
+}
+
+func dropPartialRune(b []byte) []byte {
+	for i := len(b) - 1; i >= 0 && i > len(b)-utf8.UTFMax; i-- {
+		if utf8.RuneStart(b[i]) {
+			if !utf8.FullRune(b[i:]) {
+				return b[:i]
+			}
+			break
+		}
+	}
+	return b
+}
