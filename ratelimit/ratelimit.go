@@ -1,0 +1,70 @@
+// Package ratelimit keeps the quotas of sessions and tenants: total jobs, jobs
+// a minute, CPU time and concurrent jobs.
+//
+// A job passes a [Store] three times: the dispatcher admits it, and a worker
+// acquires a lease for an attempt and then settles it. Every call is atomic and
+// idempotent by job id, so a caller that is unsure whether one took effect
+// simply repeats it.
+package ratelimit
+
+import (
+	"context"
+	"time"
+)
+
+// Quota is a budget. A zero field is unlimited.
+type Quota struct {
+	Jobs          int64 `json:"jobs,omitzero" yaml:"jobs" required:"false"`
+	JobsPerMinute int64 `json:"jobs_per_minute,omitzero" yaml:"jobs_per_minute" required:"false"`
+	CPUMS         int64 `json:"cpu_ms,omitzero" yaml:"cpu_ms" required:"false"`
+	Concurrent    int64 `json:"concurrent,omitzero" yaml:"concurrent" required:"false"`
+}
+
+// Usage is what has been taken from each budget of a [Quota].
+type Usage struct {
+	Jobs          int64 `json:"jobs"`
+	JobsPerMinute int64 `json:"jobs_per_minute"`
+	CPUMS         int64 `json:"cpu_ms"`
+	Concurrent    int64 `json:"concurrent"`
+}
+
+// Job names a job and the two quotas that it counts against.
+type Job struct {
+	Tenant, Session, ID string
+	SessionQuota        Quota
+	TenantQuota         Quota // shared by all of the tenant's sessions
+}
+
+// Session is the standing of one session.
+type Session struct {
+	Quota      Quota // the one that its latest job was admitted under
+	Used       Usage
+	TenantUsed Usage
+}
+
+// Store keeps the counters. A refusal is a [*Denied]; any other error means
+// that the store could not answer, and the caller must fail closed.
+type Store interface {
+	// Admit counts the job against the total and the rate, unless either, or the
+	// CPU budget, is spent. A job that is already counted is admitted for free.
+	Admit(ctx context.Context, job Job) error
+	// Refund undoes Admit for a job that was not queued after all. It does nothing
+	// for a job that is not counted, or that has ever held a lease.
+	Refund(ctx context.Context, job Job) error
+	// Acquire is the last word before an attempt. It counts the job against the
+	// total if nobody has, checks the CPU budget, and takes a concurrency lease
+	// that lapses after ttl. A job has one lease, so a retry takes over its own.
+	// Attempts are numbered upwards from 1.
+	Acquire(ctx context.Context, job Job, attempt int, ttl time.Duration) error
+	// Renew extends the lease of an attempt that is running, unless that attempt
+	// is settled or a later one has acquired the lease.
+	Renew(ctx context.Context, job Job, attempt int, ttl time.Duration) error
+	// Settle ends the attempt's lease and makes cpu the job's CPU charge, in place
+	// of any earlier one. It does nothing once a later attempt has acquired.
+	Settle(ctx context.Context, job Job, attempt int, cpu time.Duration) error
+	// Session reports a session's standing. An unknown session has used nothing.
+	Session(ctx context.Context, tenant, session string) (Session, error)
+	// Ping reports whether the store can answer.
+	Ping(ctx context.Context) error
+	Close() error
+}
