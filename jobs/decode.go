@@ -1,0 +1,107 @@
+package jobs
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Decode parses one job from JSON, which may start with a byte order mark.
+// Nothing is guessed at or dropped: an unknown or repeated field, and text that
+// is not UTF-8, are errors. Each error is a [*FieldError].
+func Decode(data []byte) (*Job, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, Invalid("", "the job is empty: send a JSON object with at least \"code\"")
+	}
+	job := new(Job)
+	if err := json.Unmarshal(data, job, json.RejectUnknownMembers(true)); err != nil {
+		return nil, explain(err)
+	}
+	return job, nil
+}
+
+// explain restates a decoding error in the terms of the job's author.
+func explain(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		field := fieldName(syntax.JSONPointer)
+		switch {
+		case errors.Is(err, jsontext.ErrDuplicateName):
+			return Invalid(field, "is given twice")
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return Invalid(field, "invalid JSON: it ends too early, at byte %d", syntax.ByteOffset)
+		default:
+			return Invalid(field, "invalid JSON at byte %d: %s", syntax.ByteOffset, clip(syntax.Err.Error()))
+		}
+	}
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return Invalid("", "invalid JSON: %v", err)
+	}
+	field := fieldName(semantic.JSONPointer)
+	switch {
+	case errors.Is(err, json.ErrUnknownName):
+		return Invalid(field, "unknown field")
+	case field == "":
+		return Invalid("", "a job must be a JSON object")
+	default:
+		return Invalid(field, "must be %s", describe(semantic.GoType))
+	}
+}
+
+// fieldName turns /files/2/path into files[2].path.
+func fieldName(pointer jsontext.Pointer) string {
+	var name strings.Builder
+	for token := range pointer.Tokens() {
+		if _, err := strconv.ParseUint(token, 10, 32); err == nil {
+			name.WriteString("[" + token + "]")
+			continue
+		}
+		if name.Len() > 0 {
+			name.WriteByte('.')
+		}
+		name.WriteString(token)
+	}
+	return clip(name.String())
+}
+
+func describe(t reflect.Type) string {
+	switch t {
+	case nil:
+		return "of another type"
+	case reflect.TypeFor[time.Time]():
+		return "an RFC 3339 time, such as 2030-01-02T15:04:05Z"
+	case reflect.TypeFor[[]byte]():
+		return "a string in standard base64, with padding"
+	}
+	switch t.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int64:
+		return "a whole number"
+	case reflect.Float64:
+		return "a number"
+	case reflect.Slice:
+		return "an array"
+	default:
+		return "an object"
+	}
+}
+
+// clip keeps an error short when it quotes the submitter's text.
+func clip(text string) string {
+	const most = 120
+	if len(text) <= most {
+		return text
+	}
+	return string(dropPartialRune([]byte(text[:most]))) + "…"
+}

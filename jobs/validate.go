@@ -1,0 +1,200 @@
+package jobs
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Bounds on the parts of a job, in bytes or in items.
+const (
+	MaxRequestBytes  = 32 << 20 // the whole job as JSON
+	MaxNameBytes     = 128      // an id, session, language, policy or label name
+	MaxLabels        = 32
+	MaxLabelBytes    = 256 // a label's value
+	MaxFiles         = 1000
+	MaxPathBytes     = 1024 // a file's path
+	MaxPathPartBytes = 255  // one name within it
+	MaxArgs          = 1024
+	MaxEnv           = 256
+	MaxCommandBytes  = 120 << 10 // all arguments, and again all variables: under the kernel's 128 KiB for one
+	MaxMaxAttempts   = 10
+)
+
+// Validate checks everything about the job that does not depend on a policy or
+// on the fleet. The error joins one [*FieldError] for each fault.
+func (j *Job) Validate() error {
+	errs := []error{j.validateArgs(), j.validateEnv(), j.validateFiles(), j.validateLabels()}
+	for _, name := range [...]struct{ field, value string }{
+		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy},
+	} {
+		if name.value != "" {
+			errs = append(errs, ValidateName(name.field, name.value))
+		}
+	}
+	if j.Code == "" {
+		errs = append(errs, Invalid("code", "is required"))
+	}
+	if j.Stdin != "" && len(j.StdinBase64) > 0 {
+		errs = append(errs, Invalid("stdin_base64", "cannot be given together with stdin"))
+	}
+	if j.Isolation != "" && !j.Isolation.Valid() {
+		errs = append(errs, Invalid("isolation", "%q is not container, gvisor or vm", clip(string(j.Isolation))))
+	}
+	if j.Priority != "" && j.Priority != Interactive && j.Priority != Batch {
+		errs = append(errs, Invalid("priority", "%q is not interactive or batch", clip(string(j.Priority))))
+	}
+	if j.MaxAttempts < 0 || j.MaxAttempts > MaxMaxAttempts {
+		errs = append(errs, Invalid("max_attempts", "%d is not between 1 and %d", j.MaxAttempts, MaxMaxAttempts))
+	}
+	return errors.Join(errs...)
+}
+
+// ValidateName checks text that names something, such as a job or a session.
+// Any short printable text will do, but for the two that a URL cannot carry.
+func ValidateName(field, name string) error {
+	switch {
+	case name == "":
+		return Invalid(field, "is empty")
+	case len(name) > MaxNameBytes:
+		return Invalid(field, "is %d bytes long; the most is %d", len(name), MaxNameBytes)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return Invalid(field, "%q is not printable text", name)
+	case name == "." || name == "..":
+		return Invalid(field, "%q cannot be part of a URL", name)
+	default:
+		return nil
+	}
+}
+
+// FitsSandbox checks the job's source, which will be written to sourceFile, and
+// its files against each other and against the limits that it will run under.
+// Each file takes whole pages of the workspace, which is held in memory.
+func (j *Job) FitsSandbox(sourceFile string) error {
+	const page = 4096
+	pages := func(size int) int64 { return int64(size+page-1) / page * page }
+	size := pages(len(j.Code))
+	for i, file := range j.Files {
+		if name := path.Clean(file.Path); name == sourceFile || strings.HasPrefix(name, sourceFile+"/") {
+			return Invalid(fmt.Sprintf("files[%d].path", i), "%q is where the job's code goes", sourceFile)
+		}
+		size += pages(len(file.Content) + len(file.ContentBase64))
+	}
+	switch {
+	case size > j.Limits.DiskMB<<20:
+		return Invalid("limits.disk_mb", "%d is too little for the code and files, which take %d bytes", j.Limits.DiskMB, size)
+	case size > j.Limits.MemoryMB<<20:
+		return Invalid("limits.memory_mb", "%d is too little for the code and files, which take %d bytes", j.Limits.MemoryMB, size)
+	default:
+		return nil
+	}
+}
+
+func (j *Job) validateArgs() error {
+	if len(j.Args) > MaxArgs {
+		return tooMany("args", len(j.Args), MaxArgs)
+	}
+	size := 0
+	for i, arg := range j.Args {
+		if strings.ContainsRune(arg, 0) {
+			return Invalid(fmt.Sprintf("args[%d]", i), "contains a NUL")
+		}
+		size += len(arg) + 1
+	}
+	return commandFits("args", size)
+}
+
+func (j *Job) validateEnv() error {
+	if len(j.Env) > MaxEnv {
+		return tooMany("env", len(j.Env), MaxEnv)
+	}
+	size := 0
+	for _, name := range slices.Sorted(maps.Keys(j.Env)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return Invalid("env", "%q is not a variable's name", clip(name))
+		}
+		if strings.ContainsRune(j.Env[name], 0) {
+			return Invalid("env."+clip(name), "contains a NUL")
+		}
+		size += len(name) + len(j.Env[name]) + 2
+	}
+	return commandFits("env", size)
+}
+
+func (j *Job) validateLabels() error {
+	if len(j.Labels) > MaxLabels {
+		return tooMany("labels", len(j.Labels), MaxLabels)
+	}
+	for _, name := range slices.Sorted(maps.Keys(j.Labels)) {
+		if err := ValidateName("labels."+clip(name), name); err != nil {
+			return err
+		}
+		if size := len(j.Labels[name]); size > MaxLabelBytes {
+			return Invalid("labels."+name, "is %d bytes long; the most is %d", size, MaxLabelBytes)
+		}
+	}
+	return nil
+}
+
+func (j *Job) validateFiles() error {
+	if len(j.Files) > MaxFiles {
+		return tooMany("files", len(j.Files), MaxFiles)
+	}
+	seen := make(map[string]int, len(j.Files))
+	for i, file := range j.Files {
+		field := fmt.Sprintf("files[%d]", i)
+		if err := validatePath(field+".path", file.Path); err != nil {
+			return err
+		}
+		if file.Content != "" && len(file.ContentBase64) > 0 {
+			return Invalid(field+".content_base64", "cannot be given together with content")
+		}
+		name := path.Clean(file.Path)
+		if first, repeated := seen[name]; repeated {
+			return Invalid(field+".path", "%q is also the path of files[%d]", clip(file.Path), first)
+		}
+		seen[name] = i
+	}
+	for i, file := range j.Files {
+		for dir := path.Dir(path.Clean(file.Path)); dir != "."; dir = path.Dir(dir) {
+			if other, isFile := seen[dir]; isFile {
+				return Invalid(fmt.Sprintf("files[%d].path", i), "%q is inside files[%d], which is a file", clip(file.Path), other)
+			}
+		}
+	}
+	return nil
+}
+
+func validatePath(field, name string) error {
+	parts := strings.Split(name, "/")
+	switch {
+	case len(name) > MaxPathBytes:
+		return Invalid(field, "is %d bytes long; the most is %d", len(name), MaxPathBytes)
+	case path.IsAbs(name) || slices.Contains(parts, ".."):
+		return Invalid(field, "%q leaves the workspace: give a relative path without \"..\"", clip(name))
+	case path.Clean(name) == "." || strings.HasSuffix(name, "/"):
+		return Invalid(field, "%q does not name a file", clip(name))
+	case strings.ContainsRune(name, 0):
+		return Invalid(field, "contains a NUL")
+	case slices.ContainsFunc(parts, func(part string) bool { return len(part) > MaxPathPartBytes }):
+		return Invalid(field, "has a name longer than %d bytes", MaxPathPartBytes)
+	default:
+		return nil
+	}
+}
+
+func tooMany(field string, count, most int) error {
+	return Invalid(field, "has %d items; the most is %d", count, most)
+}
+
+func commandFits(field string, size int) error {
+	if size > MaxCommandBytes {
+		return Invalid(field, "takes %d bytes; the most is %d, so pass large data in stdin or files", size, MaxCommandBytes)
+	}
+	return nil
+}
