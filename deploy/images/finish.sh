@@ -1,0 +1,11 @@
+#!/bin/sh
+# Runs inside every image once its packages are installed, whichever way it is built.
+set -eu
+
+rm -rf /usr/share/man/* /usr/share/info/* /usr/share/locale/* \
+	/var/cache/apt/* /var/lib/apt/lists/*
+
+# A sandbox's root is read-only, so Python would compile each module on every run.
+if command -v python3 >/dev/null; then
+	python3 -m compileall -q /usr/lib/python3*
+fi

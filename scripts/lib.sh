@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. Messages go to stderr, because some
+# scripts' stdout is read by programs.
+
+# Debian keeps dockerd and ip off an ordinary user's PATH.
+PATH=$PATH:/usr/sbin:/sbin
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+	say "${0##*/}: $*"
+	exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# as_root runs a command, through sudo when the caller is not root.
+as_root() {
+	if ((EUID == 0)); then
+		"$@"
+	elif have sudo; then
+		sudo "$@"
+	else
+		die "this step needs root, and there is no sudo: $*"
+	fi
+}
+
+# os_release prints one field of /etc/os-release, or nothing.
+os_release() {
+	# shellcheck source=/dev/null
+	[[ ! -r /etc/os-release ]] || (. /etc/os-release && echo "${!1:-}")
+}
+
+debian_or_ubuntu() { [[ $(os_release ID) =~ ^(debian|ubuntu)$ ]]; }
+
+# image_builder prints the way in which images are built here.
+image_builder() {
+	if [[ -n ${MAYFLY_IMAGE_BUILDER:-} ]]; then
+		echo "$MAYFLY_IMAGE_BUILDER"
+	elif debian_or_ubuntu; then
+		echo mmdebstrap
+	else
+		echo dockerfile
+	fi
+}
