@@ -1,0 +1,191 @@
+// Package executor runs jobs, each in a sandbox of its own, and keeps a pool
+// of sandboxes started ahead of time. A [Backend] makes the sandboxes; this
+// package links none.
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// Defaults for the fields that a [Config] leaves out.
+const (
+	DefaultWarm         = 4
+	DefaultPoolMemoryMB = 512
+)
+
+const (
+	reapEvery    = time.Minute
+	checkTimeout = time.Minute // for a language's empty program, on a busy node
+)
+
+// ErrClosed is returned for a job that outlives [Executor.Maintain].
+var ErrClosed = errors.New("the executor has shut down")
+
+// Config configures an [Executor]. Only Backend is required.
+type Config struct {
+	Backend   Backend
+	Languages map[string]Language
+	// Warm is the most sandboxes kept ready for one image and shape. Zero
+	// means DefaultWarm, and a negative number none.
+	Warm int
+	// PoolMemoryMB bounds the memory of all waiting sandboxes together.
+	PoolMemoryMB int64
+	Logger       *slog.Logger
+}
+
+// Executor runs jobs. It is safe for concurrent use, and does not limit how
+// many run at once.
+type Executor struct {
+	backend   Backend
+	node      Node
+	languages map[string]prepared
+	pool      *pool
+	log       *slog.Logger
+}
+
+type prepared struct {
+	Language
+	image Image
+}
+
+// Info describes what an executor offers.
+type Info struct {
+	Node
+	Languages []string // sorted
+}
+
+// Stats counts how jobs got their sandboxes.
+type Stats struct {
+	WarmHits   int64 // jobs that found one ready
+	ColdStarts int64 // jobs that had to wait for one
+	Warm       int   // sandboxes ready now
+}
+
+// New fetches every language's image and runs an empty program in it. It
+// leaves no sandbox behind: the pool fills once [Executor.Maintain] runs.
+func New(ctx context.Context, cfg Config) (*Executor, error) {
+	if cfg.Backend == nil {
+		return nil, errors.New("executor: no backend")
+	}
+	if cfg.PoolMemoryMB < 0 {
+		return nil, fmt.Errorf("the pool's memory is %d MiB; it cannot be negative", cfg.PoolMemoryMB)
+	}
+	if len(cfg.Languages) == 0 {
+		cfg.Languages = DefaultLanguages()
+	}
+	e := &Executor{backend: cfg.Backend, log: cmp.Or(cfg.Logger, slog.Default())}
+	if err := e.prepare(ctx, cfg.Languages); err != nil {
+		return nil, err
+	}
+	e.node = e.backend.Node()
+	e.pool = newPool(e.backend, e.log, poolLimits{
+		perKey: max(0, cmp.Or(cfg.Warm, DefaultWarm)),
+		total:  int(cmp.Or(cfg.PoolMemoryMB, DefaultPoolMemoryMB) / max(1, e.node.OverheadMB)),
+		starts: max(2, int(2*e.node.CPUs)),
+	})
+	for _, lang := range e.languages {
+		e.pool.pin(poolKey{lang.image, ShapeOf(jobs.DefaultLimits())})
+	}
+	return e, nil
+}
+
+func (e *Executor) prepare(ctx context.Context, languages map[string]Language) error {
+	e.languages = make(map[string]prepared, len(languages))
+	for _, name := range slices.Sorted(maps.Keys(languages)) {
+		lang := languages[name]
+		if err := lang.Validate(); err != nil {
+			return fmt.Errorf("language %s: %w", name, err)
+		}
+		image, err := e.backend.Prepare(ctx, lang)
+		if err != nil {
+			return fmt.Errorf("language %s: %w", name, err)
+		}
+		e.languages[name] = prepared{lang, image}
+	}
+	var trials errgroup.Group
+	for name, lang := range e.languages {
+		trials.Go(func() error {
+			if err := e.try(ctx, lang); err != nil {
+				return fmt.Errorf("language %s: check that image %s can run %q: %w", name, lang.Image, lang.Run, err)
+			}
+			return nil
+		})
+	}
+	return trials.Wait()
+}
+
+// try runs an empty program. Not every language accepts one, so it fails only
+// if the command cannot be started or does not exit by itself.
+func (e *Executor) try(ctx context.Context, lang prepared) error {
+	job := &jobs.Job{Limits: jobs.Limits{TimeoutMS: checkTimeout.Milliseconds()}.Or(jobs.DefaultLimits())}
+	box, err := e.backend.Start(ctx, lang.image, ShapeOf(job.Limits))
+	if err != nil {
+		return err
+	}
+	defer destroy(context.WithoutCancel(ctx), box, e.log)
+	if err := box.Put(ctx, lang.files(job)); err != nil {
+		return err
+	}
+	out, err := box.Run(ctx, lang.command(job))
+	const cannotExecute, notFound = 126, 127 // from a shell, env or the dynamic loader
+	switch {
+	case err != nil:
+		return err
+	case out.Exceeded != "":
+		return fmt.Errorf("an empty program reached its %s limit", out.Exceeded)
+	case out.Signal != "":
+		return fmt.Errorf("an empty program died of %s: %.200q", out.Signal, out.Stderr.Bytes)
+	case out.ExitCode == cannotExecute || out.ExitCode == notFound:
+		return fmt.Errorf("an empty program exited with %d: %.200q", out.ExitCode, out.Stderr.Bytes)
+	}
+	return nil
+}
+
+// Maintain keeps the pool filled and reaps leftovers until ctx ends. Then it
+// stops the jobs that still run, destroys every sandbox, waits for all that,
+// and returns nil. Call it once.
+func (e *Executor) Maintain(ctx context.Context) error {
+	var reaper sync.WaitGroup
+	reaper.Go(func() { e.reap(ctx) })
+	e.pool.maintain(ctx)
+	reaper.Wait()
+	return nil
+}
+
+func (e *Executor) reap(ctx context.Context) {
+	for {
+		pass, cancel := context.WithTimeout(ctx, reapEvery)
+		if err := e.backend.Reap(pass); err != nil && ctx.Err() == nil {
+			e.log.Warn("cannot reap leftover sandboxes", "err", err)
+		}
+		cancel()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reapEvery):
+		}
+	}
+}
+
+// Check reports whether the backend is healthy now.
+func (e *Executor) Check(ctx context.Context) error { return e.backend.Check(ctx) }
+
+// Info describes the backend, its node and the languages.
+func (e *Executor) Info() Info {
+	return Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages))}
+}
+
+// Stats returns the pool's counters.
+func (e *Executor) Stats() Stats { return e.pool.stats() }
