@@ -132,7 +132,19 @@ start_private() {
 		fi
 		sleep 0.2
 	done
+	add_test_network
 }
+
+# add_test_network makes the network that testcontainers uses where there is no
+# default bridge. Test binaries that raced to make it would leave two of that name.
+add_test_network() (
+	unset "${foreign[@]}"
+	DOCKER_HOST=$(private_host)
+	export DOCKER_HOST
+	docker network inspect bridge >/dev/null 2>&1 ||
+		docker network inspect reaper_default >/dev/null 2>&1 ||
+		docker network create reaper_default >/dev/null
+)
 
 # stop_private runs as root. Images stay for the next start.
 stop_private() {

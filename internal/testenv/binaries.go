@@ -1,0 +1,59 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+)
+
+// Binaries returns the folder that holds every program under cmd/, built from
+// this tree without cgo. The first call in a test binary builds them. The folder
+// is shared with other packages' tests, so it must not be written to.
+func Binaries(t testing.TB) string {
+	t.Helper()
+	dir, err := buildOnce()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// packageDir is inside the module, wherever a test has moved to since it began.
+var packageDir, _ = os.Getwd()
+
+var buildOnce = sync.OnceValues(func() (string, error) {
+	list := exec.Command("go", "list", "-m", "-f", "{{.Dir}}")
+	list.Dir = packageDir
+	out, err := list.Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module's folder; is go on PATH? %w", err)
+	}
+	root := strings.TrimSpace(string(out))
+
+	// Test binaries take turns at one folder, so that only the first has to link.
+	dir := filepath.Join(root, "bin", "test")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", fmt.Errorf("lock %s: %w", dir, err)
+	}
+
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", dir, "./cmd/...")
+	build.Dir = root
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build the programs: %w\n%s", err, out)
+	}
+	return dir, nil
+})

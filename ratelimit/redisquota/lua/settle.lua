@@ -1,0 +1,10 @@
+if not mark or mark.attempt == 0 or mark.attempt > attempt then return {} end
+
+for _, l in ipairs(ledgers) do
+  l.cpu = l.cpu + amount - mark.cpu
+  redis.call('ZREM', l.leases, member)
+  write_ledger(l)
+end
+mark.attempt, mark.lapses, mark.cpu = attempt, 0, amount
+write_mark(SETTLED)
+return {}
