@@ -1,0 +1,93 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/mayfly-fleet/mayfly/api"
+)
+
+// maxRetryAfter caps what a server can ask a client to wait.
+const maxRetryAfter = 24 * time.Hour
+
+// Error is an answer other than success. Status is always the HTTP status.
+type Error struct {
+	api.Problem
+	// RetryAfter is how long the server asked to be left alone, and zero when
+	// waiting would not help. The client has already waited as long as its patience
+	// allows.
+	RetryAfter time.Duration
+
+	fromProxy bool // the answer was no problem document
+}
+
+func (e *Error) Error() string {
+	text := cmp.Or(e.Detail, e.Title)
+	for _, field := range e.Errors {
+		if !strings.Contains(e.Detail, field.Field) || !strings.Contains(e.Detail, field.Message) {
+			text += fmt.Sprintf("; %s: %s", field.Field, field.Message)
+		}
+	}
+	return fmt.Sprintf("%s (HTTP %d)", text, e.Status)
+}
+
+// QuotaSpent reports a refusal by a quota that no waiting refills.
+func (e *Error) QuotaSpent() bool {
+	return e.Status == http.StatusTooManyRequests && e.RetryAfter == 0
+}
+
+// UnreachableError means that no answer came. A job that was being submitted may
+// or may not have been accepted; submitting it again under the same ID is safe.
+type UnreachableError struct {
+	Server string
+	Err    error
+
+	lost bool // the server had been there
+}
+
+func (e *UnreachableError) Error() string {
+	if e.lost {
+		return fmt.Sprintf("lost the server at %s: %v", e.Server, e.Err)
+	}
+	return fmt.Sprintf("cannot reach a server at %s (%v): check the URL, or start one with `mayfly serve`", e.Server, e.Err)
+}
+
+func (e *UnreachableError) Unwrap() error { return e.Err }
+
+func newError(response *http.Response, body []byte) *Error {
+	e := &Error{RetryAfter: retryAfter(response.Header.Get("Retry-After"))}
+	if err := json.Unmarshal(body, &e.Problem); err != nil || e.Title+e.Detail == "" {
+		e.fromProxy = true
+		e.Problem = api.Problem{
+			Title:  http.StatusText(response.StatusCode),
+			Detail: "the answer is not Mayfly's: check the server's URL and any proxy before it",
+		}
+		if target, err := response.Location(); err == nil {
+			e.Detail = "the server redirects to " + target.Redacted() + ": use that address"
+		}
+	}
+	e.Status = response.StatusCode
+	return e
+}
+
+// retryAfter parses either form of the header. It returns zero only if the
+// header is missing or malformed: "now" is a short positive time.
+func retryAfter(header string) time.Duration {
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+		return min(max(time.Duration(seconds)*time.Second, firstBackoff), maxRetryAfter)
+	}
+	if at, err := http.ParseTime(header); err == nil {
+		return min(max(time.Until(at), firstBackoff), maxRetryAfter)
+	}
+	return 0
+}
+
+func (c *Client) foreign(cause error) error {
+	return fmt.Errorf("%s does not answer as a Mayfly server does: %w", c.server, cause)
+}

@@ -1,0 +1,112 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const (
+	// longPoll is one wait for a result: under the minute after which proxies
+	// commonly drop a silent request.
+	longPoll = 30 * time.Second
+	// pollInterval paces the waits when a server, such as one that is shutting
+	// down, ends them early.
+	pollInterval = 200 * time.Millisecond
+)
+
+// Submit queues a job and returns its result so far. A job with no ID is given
+// one before the first try, so that a retry cannot run it twice. Stdin and file
+// contents that are not UTF-8 travel as base64; other text must be UTF-8. The
+// caller's job is never changed.
+func (c *Client) Submit(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
+	return c.submit(ctx, job, 0)
+}
+
+// Run is [Client.Submit] and then [Client.Wait], in one request for a short
+// job. The end of ctx does not cancel the job: to be able to, give it an ID from
+// [jobs.NewID].
+func (c *Client) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
+	result, err := c.submit(ctx, job, longPoll)
+	if err != nil || result.Status.Final() {
+		return result, err
+	}
+	return c.Wait(ctx, result.ID)
+}
+
+// Get returns a job's result so far.
+func (c *Client) Get(ctx context.Context, id string) (*jobs.Result, error) {
+	return c.resultOf(ctx, http.MethodGet, id, 0)
+}
+
+// Wait blocks until a job has its final result or ctx ends.
+func (c *Client) Wait(ctx context.Context, id string) (*jobs.Result, error) {
+	for {
+		asked := time.Now()
+		result, err := c.resultOf(ctx, http.MethodGet, id, longPoll)
+		if err != nil || result.Status.Final() {
+			return result, err
+		}
+		if err := pause(ctx, pollInterval-time.Since(asked)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Cancel asks that a job be stopped and returns its result so far, which may not
+// be final yet. A job that has finished keeps its result.
+func (c *Client) Cancel(ctx context.Context, id string) (*jobs.Result, error) {
+	return c.resultOf(ctx, http.MethodDelete, id, 0)
+}
+
+// Request returns a job as the server accepted it.
+func (c *Client) Request(ctx context.Context, id string) (*jobs.Job, error) {
+	path, err := pathOf("jobs", id)
+	if err != nil {
+		return nil, err
+	}
+	return fetch[jobs.Job](ctx, c, request{method: http.MethodGet, path: path + "/request"})
+}
+
+func (c *Client) submit(ctx context.Context, job *jobs.Job, wait time.Duration) (*jobs.Result, error) {
+	body, err := encode(*job)
+	if err != nil {
+		return nil, err
+	}
+	return c.result(ctx, request{method: http.MethodPost, path: "/v1/jobs", wait: wait, body: body})
+}
+
+func (c *Client) resultOf(ctx context.Context, method, id string, wait time.Duration) (*jobs.Result, error) {
+	path, err := pathOf("jobs", id)
+	if err != nil {
+		return nil, err
+	}
+	return c.result(ctx, request{method: method, path: path, wait: wait})
+}
+
+func (c *Client) result(ctx context.Context, r request) (*jobs.Result, error) {
+	result, err := fetch[jobs.Result](ctx, c, r)
+	if err == nil && (result.ID == "" || result.Status == "") {
+		return nil, c.foreign(errors.New("the result has no id or no status"))
+	}
+	return result, err
+}
+
+// pathOf returns the path of one member of a collection. Dots are escaped in an
+// id that would otherwise be a relative path.
+func pathOf(collection, id string) (string, error) {
+	segment := url.PathEscape(id)
+	switch id {
+	case "":
+		return "", jobs.Invalid("id", "is empty")
+	case ".", "..":
+		segment = strings.Repeat("%2E", len(id))
+	}
+	return fmt.Sprintf("/v1/%s/%s", collection, segment), nil
+}

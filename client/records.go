@@ -1,0 +1,81 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"net/http"
+	"net/url"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// Audit returns a job's audit trail, oldest first.
+func (c *Client) Audit(ctx context.Context, id string) ([]audit.Entry, error) {
+	var trail []audit.Entry
+	for entry, err := range c.trail(ctx, "jobs", id) {
+		if err != nil {
+			return nil, err
+		}
+		trail = append(trail, entry)
+	}
+	return trail, nil
+}
+
+// SessionAudit yields the audit events of a session's jobs, oldest first,
+// fetching a page at a time. An error is the last thing that it yields.
+func (c *Client) SessionAudit(ctx context.Context, session string) iter.Seq2[audit.Entry, error] {
+	return c.trail(ctx, "sessions", session)
+}
+
+// Session returns how much of its quota a session has used and has left.
+func (c *Client) Session(ctx context.Context, session string) (*api.Session, error) {
+	path, err := pathOf("sessions", session)
+	if err != nil {
+		return nil, err
+	}
+	return fetch[api.Session](ctx, c, request{method: http.MethodGet, path: path})
+}
+
+// Ready returns nil if the server can accept a job now. It asks once.
+func (c *Client) Ready(ctx context.Context) error {
+	_, err := c.try(ctx, request{method: http.MethodGet, path: "/readyz"})
+	return err
+}
+
+func (c *Client) trail(ctx context.Context, collection, id string) iter.Seq2[audit.Entry, error] {
+	return func(yield func(audit.Entry, error) bool) {
+		for cursor := ""; ; {
+			page, err := c.page(ctx, collection, id, cursor)
+			if err != nil {
+				yield(audit.Entry{}, err)
+				return
+			}
+			for _, entry := range page.Events {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+			if cursor = page.Next; cursor == "" {
+				return
+			}
+		}
+	}
+}
+
+func (c *Client) page(ctx context.Context, collection, id, cursor string) (*api.Trail, error) {
+	path, err := pathOf(collection, id)
+	if err != nil {
+		return nil, err
+	}
+	path += "/audit"
+	if cursor != "" {
+		path += "?cursor=" + url.QueryEscape(cursor)
+	}
+	page, err := fetch[api.Trail](ctx, c, request{method: http.MethodGet, path: path})
+	if err == nil && cursor != "" && page.Next == cursor {
+		return nil, c.foreign(errors.New("the audit trail's cursor does not advance"))
+	}
+	return page, err
+}
