@@ -1,0 +1,124 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// firstIdle is the pause before each timed run of a latency scenario. It doubles
+	// whenever it proves too short for the pool to refill, up to lastIdle.
+	firstIdle = 500 * time.Millisecond
+	lastIdle  = 8 * time.Second
+)
+
+// program is a piece of work and the output that proves it was done.
+type program struct{ code, want string }
+
+// workload returns the nth program of a scenario.
+type workload func(n int) program
+
+// oneLinePython prints something different each time, so that no cache can answer.
+func oneLinePython(n int) program {
+	return program{code: fmt.Sprintf("print(%d * 7)", n), want: fmt.Sprintln(n * 7)}
+}
+
+// runner is a way of running programs: Mayfly or a baseline.
+type runner interface {
+	// run returns a program's output, and whether a pool that should have had a
+	// sandbox ready had none.
+	run(ctx context.Context, code string) (stdout string, cold bool, err error)
+	// close returns once all that the runs left to do is done.
+	close() error
+}
+
+// opener readies a runner for one measurement.
+type opener func(context.Context) (runner, error)
+
+func runChecked(ctx context.Context, r runner, p program) (cold bool, err error) {
+	got, cold, err := r.run(ctx, p.code)
+	if err == nil && got != p.want {
+		err = fmt.Errorf("%s printed %.100q, not %q", p.code, got, p.want)
+	}
+	return cold, err
+}
+
+// medianLatency times runs that start after an idle pause, one at a time. The first
+// only fills caches, and one that found the pool empty is not counted.
+func medianLatency(open opener, work workload, runs int, idle time.Duration) Measure {
+	return func(ctx context.Context) (_ Figure, err error) {
+		r, err := open(ctx)
+		if err != nil {
+			return Figure{}, err
+		}
+		defer func() { err = errors.Join(err, r.close()) }()
+
+		var times []time.Duration
+		for n, pause := 0, idle; len(times) < runs; n++ {
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+				return Figure{}, ctx.Err()
+			}
+			p, start := work(n), time.Now()
+			cold, err := runChecked(ctx, r, p)
+			took := time.Since(start)
+			switch {
+			case err != nil:
+				return Figure{}, err
+			case n == 0:
+			case !cold:
+				times = append(times, took)
+			case pause >= lastIdle:
+				return Figure{}, fmt.Errorf("the pool had no warm sandbox after %v of rest", pause)
+			default:
+				pause = max(2*pause, firstIdle)
+			}
+		}
+		slices.Sort(times)
+		median := (times[(runs-1)/2] + times[runs/2]) / 2
+		return Figure{Value: median.Seconds() * 1000, Runs: runs}, nil
+	}
+}
+
+// sustainedRate counts runs a second with parallel of them under way. Untimed runs
+// first empty any pool, and the clock stops only when the runner has closed, so
+// that no start or teardown of a sandbox escapes it.
+func sustainedRate(open opener, work workload, runs, parallel int) Measure {
+	return func(ctx context.Context) (Figure, error) {
+		r, err := open(ctx)
+		if err != nil {
+			return Figure{}, err
+		}
+		drain := 2 * parallel
+		err = runMany(ctx, r, work, 0, drain, parallel)
+		start := time.Now()
+		if err == nil {
+			err = runMany(ctx, r, work, drain, drain+runs, parallel)
+		}
+		if err := errors.Join(err, r.close()); err != nil {
+			return Figure{}, err
+		}
+		return Figure{Value: float64(runs) / time.Since(start).Seconds(), Runs: runs}, nil
+	}
+}
+
+func runMany(ctx context.Context, r runner, work workload, from, to, parallel int) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(parallel)
+	for n := from; n < to && running.Err() == nil; n++ {
+		group.Go(func() error {
+			_, err := runChecked(running, r, work(n))
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,115 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// clocked is a runner whose runs take a stated time on synctest's clock.
+type clocked struct {
+	behave   func(n int) (took time.Duration, cold bool)
+	wrongAt  int
+	teardown time.Duration
+
+	mu     sync.Mutex
+	closed int
+}
+
+func (c *clocked) open(context.Context) (runner, error) { return c, nil }
+
+func (c *clocked) run(_ context.Context, code string) (string, bool, error) {
+	var n int
+	if _, err := fmt.Sscanf(code, "print(%d * 7)", &n); err != nil {
+		return "", false, err
+	}
+	took, cold := c.behave(n)
+	<-time.After(took)
+	if n > 0 && n == c.wrongAt {
+		n++
+	}
+	return fmt.Sprintln(n * 7), cold, nil
+}
+
+func (c *clocked) close() error {
+	<-time.After(c.teardown)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed++
+	return nil
+}
+
+func steady(took time.Duration, cold bool) func(int) (time.Duration, bool) {
+	return func(int) (time.Duration, bool) { return took, cold }
+}
+
+func TestLatencyIsTheMedianOfWarmRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ms := []time.Duration{900, 10, 700, 40, 20, 500} // a first run, and then a cold one among four
+		r := &clocked{behave: func(n int) (time.Duration, bool) { return ms[n] * time.Millisecond, n == 2 }}
+		got, err := medianLatency(r.open, oneLinePython, 4, firstIdle)(t.Context())
+		if err != nil || got != (Figure{Value: 30, Runs: 4}) {
+			t.Errorf("got %v, %v", got, err)
+		}
+	})
+}
+
+func TestThroughputIncludesTeardown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &clocked{behave: steady(time.Second, true), teardown: 3 * time.Second}
+		got, err := sustainedRate(r.open, oneLinePython, 20, 4)(t.Context())
+		if err != nil || math.Abs(got.Value-20.0/(5+3)) > 1e-9 {
+			t.Errorf("got %v, %v", got, err)
+		}
+	})
+}
+
+func TestNoFigureComesFromBadRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		wrong, neverWarm := &clocked{behave: steady(1, false), wrongAt: 5}, &clocked{behave: steady(1, true)}
+		for name, measure := range map[string]Measure{
+			"wrong output in latency":    medianLatency(wrong.open, oneLinePython, 9, 0),
+			"wrong output in throughput": sustainedRate(wrong.open, oneLinePython, 9, 2),
+			"never warm":                 medianLatency(neverWarm.open, oneLinePython, 9, firstIdle),
+		} {
+			if got, err := measure(t.Context()); err == nil {
+				t.Errorf("%s: got %v", name, got)
+			}
+		}
+		if wrong.closed != 2 || neverWarm.closed != 1 {
+			t.Errorf("closed %d and %d times", wrong.closed, neverWarm.closed)
+		}
+	})
+}
+
+func TestTargetsCutTheRightWay(t *testing.T) {
+	figure := func(v float64) Measure {
+		return func(context.Context) (Figure, error) { return Figure{Value: v, Runs: 1}, nil }
+	}
+	for _, tc := range []struct {
+		metric       Metric
+		ours, target float64
+		want         string
+	}{
+		{Latency, 5, 0.1, "0.050  at most 0.1: met"},
+		{Latency, 20, 0.1, "0.200  at most 0.1: missed"},
+		{Throughput, 250, 2, "2.500  at least 2: met"},
+		{Throughput, 150, 2, "1.500  at least 2: missed"},
+	} {
+		c, err := Scenario{Metric: tc.metric, Target: tc.target, Mayfly: figure(tc.ours), Baseline: figure(100)}.Compare(t.Context())
+		var table strings.Builder
+		_ = (&Report{Comparisons: []Comparison{c}}).WriteTable(&table)
+		if err != nil || !strings.Contains(table.String(), tc.want) {
+			t.Errorf("want %q, got %v and\n%s", tc.want, err, &table)
+		}
+	}
+}
