@@ -3,21 +3,23 @@
 package audit
 
 import (
+	"strings"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
 )
 
 // Type says what an event records.
 type Type string
 
-// A trail is one Submitted event, any number of attempts, and one Finished
-// event. An attempt opens with Started; one whose worker was lost has no end.
+// A trail opens with Submitted and closes with Finished. In between, each
+// attempt opens with Started and ends with the next event.
 const (
 	Submitted   Type = "submitted"   // a dispatcher accepted the job
 	Started     Type = "started"     // a worker claimed it
 	Faulted     Type = "faulted"     // the fleet failed the attempt, and the job waits again
-	Interrupted Type = "interrupted" // a draining worker handed it back, and no attempt is spent
+	Interrupted Type = "interrupted" // the worker handed it back, and no attempt is spent
 	Finished    Type = "finished"    // the one final result
 )
 
@@ -36,12 +38,14 @@ type Event struct {
 	Reason  string    `json:"reason,omitempty"`
 	Payload string    `json:"payload_sha256,omitempty" doc:"Digest of the job or result stored with the event."`
 
-	Request *Request `json:"request,omitempty"`
+	Request *Request `json:"request,omitempty" doc:"On the first event, and again on the last, which can outlive it."`
 	Outcome *Outcome `json:"outcome,omitempty"`
 }
 
-// Request describes a job as it was accepted.
+// Request describes a job as it was accepted, with its policy resolved, so that
+// nodes cannot disagree about it.
 type Request struct {
+	Time      time.Time         `json:"time"`
 	Digest    string            `json:"job_sha256" doc:"Digest of the job as it was sent."`
 	Code      string            `json:"code_sha256"`
 	Stdin     string            `json:"stdin_sha256,omitempty"`
@@ -53,7 +57,19 @@ type Request struct {
 	Limits    jobs.Limits       `json:"limits"`
 	Deadline  time.Time         `json:"deadline,omitzero" required:"false"`
 	Labels    map[string]string `json:"labels,omitempty"`
-	TraceID   string            `json:"trace_id,omitempty"`
+
+	MaxAttempts int             `json:"max_attempts"`
+	Quota       ratelimit.Quota `json:"quota,omitzero" required:"false"`
+	TenantQuota ratelimit.Quota `json:"tenant_quota,omitzero" required:"false"`
+	TraceParent string          `json:"traceparent,omitempty"`
+	TraceState  string          `json:"tracestate,omitempty"`
+}
+
+// TraceID returns the id of the job's trace, if it has one.
+func (r *Request) TraceID() string {
+	_, rest, _ := strings.Cut(r.TraceParent, "-")
+	id, _, _ := strings.Cut(rest, "-")
+	return id
 }
 
 // Outcome describes how a job ended.
@@ -63,17 +79,4 @@ type Outcome struct {
 	Signal   *string      `json:"signal,omitempty"`
 	Usage    jobs.Usage   `json:"usage"`
 	Sandbox  jobs.Sandbox `json:"sandbox,omitzero" required:"false"`
-}
-
-// Seal is the proof of one event.
-type Seal struct {
-	Signed    []byte `json:"signed" doc:"The event as the exact bytes that were hashed and signed."`
-	Key       []byte `json:"key" doc:"The signer's Ed25519 public key."`
-	Signature []byte `json:"signature"`
-}
-
-// Entry is an event with its proof.
-type Entry struct {
-	Event
-	Seal Seal `json:"seal"`
 }

@@ -1,0 +1,198 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// Job is a job as one node last saw it. Its methods move it on from there, and
+// fail with [ErrSuperseded] if someone else has: Last is then the newer record,
+// and the caller decides again. A Job is not safe for concurrent use.
+type Job struct {
+	Request *audit.Request
+	Last    *Record
+
+	q     *Queue
+	first *Record // nil until it is needed
+}
+
+// Submission is a job made ready for the log.
+type Submission struct {
+	event audit.Event
+	data  []byte
+}
+
+// NewSubmission encodes job, and completes request with the digests of its parts.
+func NewSubmission(tenant, actor string, job *jobs.Job, request *audit.Request) (*Submission, error) {
+	data, err := encode(job)
+	if err != nil {
+		return nil, err
+	}
+	request.Digest, request.Code, request.Files = audit.Digest(data), audit.Digest([]byte(job.Code)), len(job.Files)
+	if input := job.Input(); len(input) > 0 {
+		request.Stdin = audit.Digest(input)
+	}
+	return &Submission{data: data, event: audit.Event{
+		Type: audit.Submitted, Time: request.Time, Tenant: tenant, Session: job.Session, Job: job.ID,
+		Actor: actor, Payload: request.Digest, Request: request,
+	}}, nil
+}
+
+// Size returns about how many bytes of the log the submission will take.
+func (s *Submission) Size() int64 { return int64(len(s.data)) + 2*recordOverhead }
+
+// Submit stores a new job. If its id is taken, it stores nothing and returns the
+// job that has it, with [ErrSuperseded].
+func (q *Queue) Submit(ctx context.Context, s *Submission) (*Job, error) {
+	if len(s.data) > maxInline { // look before writing chunks that nothing would refer to
+		switch existing, err := q.Load(ctx, Key{s.event.Tenant, s.event.Job}); {
+		case err == nil:
+			return existing, ErrSuperseded
+		case !errors.Is(err, ErrNotFound):
+			return nil, err
+		}
+	}
+	record, appendErr := q.append(ctx, nil, s.event, s.data)
+	if record == nil {
+		return nil, appendErr
+	}
+	job, err := q.JobAt(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	return job, appendErr
+}
+
+// Load returns a job as it stands.
+func (q *Queue) Load(ctx context.Context, key Key) (*Job, error) {
+	last, err := q.Last(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return q.JobAt(ctx, last)
+}
+
+// JobAt returns a job as it stood at one of its records.
+func (q *Queue) JobAt(ctx context.Context, record *Record) (*Job, error) {
+	job := &Job{q: q, Last: record}
+	switch record.Type {
+	case audit.Submitted:
+		job.first, job.Request = record, record.Request
+	case audit.Finished:
+		job.Request = record.Request
+	default:
+		if err := job.loadFirst(ctx); err != nil {
+			return nil, err
+		}
+		job.Request = job.first.Request
+	}
+	return job, nil
+}
+
+func (j *Job) loadFirst(ctx context.Context) error {
+	if j.first != nil {
+		return nil
+	}
+	first, err := asRecord(j.q.message(ctx, j.Last.Origin))
+	if err != nil {
+		return err
+	}
+	if first.Type != audit.Submitted || first.Key() != j.Last.Key() {
+		return fmt.Errorf("record %d: %w: it names another job's origin", j.Last.Seq, ErrCorrupt)
+	}
+	j.first = first
+	return nil
+}
+
+// Final reports whether the job has its result.
+func (j *Job) Final() bool { return j.Last.Type == audit.Finished }
+
+// Running reports whether a worker, Last.Node, has claimed the job.
+func (j *Job) Running() bool { return j.Last.Type == audit.Started }
+
+// Quota returns the job as the quota store knows it.
+func (j *Job) Quota() ratelimit.Job {
+	return ratelimit.Job{
+		Tenant: j.Last.Tenant, Session: j.Last.Session, ID: j.Last.Job,
+		SessionQuota: j.Request.Quota, TenantQuota: j.Request.TenantQuota,
+	}
+}
+
+// Program returns the job as it is to be run: as it was sent, with what the
+// dispatcher resolved filled in.
+func (j *Job) Program(ctx context.Context) (*jobs.Job, error) {
+	if err := j.loadFirst(ctx); err != nil {
+		return nil, err
+	}
+	program := new(jobs.Job)
+	if err := j.q.readPayload(ctx, j.first, program); err != nil {
+		return nil, err
+	}
+	program.Limits, program.Policy = j.Request.Limits, j.Request.Policy
+	program.Isolation, program.MaxAttempts = j.Request.Isolation, j.Request.MaxAttempts
+	return program, nil
+}
+
+// Start claims the job for this node and spends an attempt.
+func (j *Job) Start(ctx context.Context) error {
+	return j.advance(ctx, audit.Event{Type: audit.Started, Attempt: j.Last.Attempt + 1}, nil)
+}
+
+// Interrupt gives up the claim, and the attempt is not spent.
+func (j *Job) Interrupt(ctx context.Context, reason string) error {
+	return j.advance(ctx, audit.Event{Type: audit.Interrupted, Attempt: j.Last.Attempt - 1, Reason: reason}, nil)
+}
+
+// Fault ends the running attempt as the fleet's fault. The job waits for another,
+// or ends as fleet_error if that was its last.
+func (j *Job) Fault(ctx context.Context, reason string) error {
+	if j.Last.Attempt < j.Request.MaxAttempts {
+		return j.advance(ctx, audit.Event{Type: audit.Faulted, Attempt: j.Last.Attempt, Reason: reason}, nil)
+	}
+	reason = fmt.Sprintf("%s, on attempt %d of %d", reason, j.Last.Attempt, j.Request.MaxAttempts)
+	return j.Finish(ctx, &jobs.Result{Status: jobs.FleetError, Reason: reason})
+}
+
+// Lose is [Job.Fault] for a job whose worker is gone.
+func (j *Job) Lose(ctx context.Context) error {
+	return j.Fault(ctx, "worker "+j.Last.Node+" was lost")
+}
+
+// Expire ends a job that did not start in time.
+func (j *Job) Expire(ctx context.Context, reason string) error {
+	return j.Finish(ctx, &jobs.Result{Status: jobs.Expired, Reason: reason})
+}
+
+// Cancel ends the job wherever it stands, unless it has ended.
+func (j *Job) Cancel(ctx context.Context, actor string) error {
+	for !j.Final() {
+		err := j.finish(ctx, &jobs.Result{Status: jobs.Cancelled, Reason: "cancelled by " + actor}, actor)
+		if !errors.Is(err, ErrSuperseded) {
+			return err
+		}
+	}
+	return nil
+}
+
+// advance appends event, and tells the worker whose claim that ends.
+func (j *Job) advance(ctx context.Context, event audit.Event, data []byte) error {
+	before := j.Last
+	if j.Final() {
+		return ErrSuperseded
+	}
+	event.Time, event.Tenant, event.Session, event.Job = time.Now().UTC(), before.Tenant, before.Session, before.Job
+	record, err := j.q.append(ctx, before, event, data)
+	if record != nil {
+		j.Last = record
+	}
+	if err == nil && before.Type == audit.Started && before.Node != j.q.signer.Node {
+		j.q.nudge(before.Node, before.Origin)
+	}
+	return err
+}

@@ -1,0 +1,76 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+const (
+	// maxInline is the largest payload that travels in its record. Every dispatcher
+	// reads every record, and none of them the chunks.
+	maxInline = 32 << 10
+	// chunkSize leaves room under NATS's default max_payload for base64, in which a
+	// stored message comes back.
+	chunkSize = 512 << 10
+	// maxPayload is above two streams of output at the highest ceiling.
+	maxPayload = 256 << 20
+)
+
+// payload is a job or a job's output: the bytes themselves, or the sequences of
+// the chunks that hold them. JetStream's object store would do the same, but
+// writing to it takes the right to purge, which workers must not have.
+type payload struct {
+	Inline []byte   `cbor:"1,keyasint,omitempty"`
+	Chunks []uint64 `cbor:"2,keyasint,omitempty"`
+	Size   int64    `cbor:"3,keyasint,omitempty"` // of the chunks together
+}
+
+func (q *Queue) putPayload(ctx context.Context, data []byte) (payload, error) {
+	if len(data) <= maxInline {
+		return payload{Inline: data}, nil
+	}
+	stored := payload{Size: int64(len(data))}
+	for chunk := range slices.Chunk(data, chunkSize) {
+		err := retry(ctx, "store payload", func(ctx context.Context) error {
+			ack, err := q.js.Publish(ctx, chunkPrefix+string(q.signer.Role), chunk)
+			if isFull(err) {
+				return ErrFull
+			} else if err != nil {
+				return err
+			}
+			stored.Chunks = append(stored.Chunks, ack.Sequence)
+			return nil
+		})
+		if err != nil {
+			return payload{}, err
+		}
+	}
+	return stored, nil
+}
+
+// readPayload decodes the record's payload into value, after checking it against
+// the digest in the signed event.
+func (q *Queue) readPayload(ctx context.Context, record *Record, value any) error {
+	stored := record.payload
+	data := stored.Inline
+	if len(stored.Chunks) > 0 {
+		if stored.Size < 0 || stored.Size > maxPayload || len(stored.Chunks) > maxPayload/chunkSize {
+			return fmt.Errorf("record %d: %w: its payload is too large", record.Seq, ErrCorrupt)
+		}
+		data = make([]byte, 0, stored.Size)
+	}
+	for _, seq := range stored.Chunks {
+		chunk, err := q.message(ctx, seq)
+		if err != nil {
+			return err
+		}
+		data = append(data, chunk.Data...)
+	}
+	if audit.Digest(data) != record.Payload {
+		return fmt.Errorf("record %d: %w: its payload does not match its digest", record.Seq, ErrCorrupt)
+	}
+	return decode(data, value)
+}

@@ -1,0 +1,112 @@
+package queue
+
+import (
+	"context"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// output is the payload of a final record: the part of a result that its audit
+// event does not hold.
+type output struct {
+	Stdout          []byte `cbor:"1,keyasint,omitempty"`
+	Stderr          []byte `cbor:"2,keyasint,omitempty"`
+	StdoutTruncated bool   `cbor:"3,keyasint,omitempty"`
+	StderrTruncated bool   `cbor:"4,keyasint,omitempty"`
+}
+
+// RoomFor returns the bytes of the log that a job may yet need once it is
+// submitted: its output at the limit, and the records of its attempts.
+func RoomFor(request *audit.Request) int64 {
+	room := 2*request.Limits.OutputBytes + int64(2*request.MaxAttempts+2)*recordOverhead
+	for name, value := range request.Labels {
+		room += 6 * int64(len(name)+len(value)) // as JSON, at worst
+	}
+	return room
+}
+
+// Finish stores the job's one final result.
+func (j *Job) Finish(ctx context.Context, result *jobs.Result) error {
+	return j.finish(ctx, result, "")
+}
+
+func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) error {
+	data, err := encode(output{result.StdoutBytes(), result.StderrBytes(), result.StdoutTruncated, result.StderrTruncated})
+	if err != nil {
+		return err
+	}
+	outcome := &audit.Outcome{
+		Status: result.Status, ExitCode: result.ExitCode, Signal: result.Signal,
+		Usage: result.Usage, Sandbox: result.Sandbox,
+	}
+	outcome.Usage.QueuedMS = j.queued().Milliseconds()
+	event := audit.Event{
+		Type: audit.Finished, Attempt: j.Last.Attempt, Actor: actor, Reason: result.Reason,
+		Payload: audit.Digest(data), Request: j.Request, Outcome: outcome,
+	}
+	if result.Status == jobs.OverQuota && j.Running() {
+		event.Attempt-- // claimed, but never run
+	}
+	return j.advance(ctx, event, data)
+}
+
+// queued returns the time from submission to the running attempt, or to now.
+func (j *Job) queued() time.Duration {
+	until := time.Now()
+	if j.Running() {
+		until = j.Last.Time
+	}
+	return max(0, until.Sub(j.Request.Time)) // two nodes' clocks may differ
+}
+
+// Summary returns the result so far, without the program's output.
+func (j *Job) Summary() *jobs.Result {
+	last := j.Last
+	result := &jobs.Result{
+		ID: last.Job, Session: last.Session, Status: jobs.Queued, Reason: last.Reason,
+		Attempts: last.Attempt, TraceID: j.Request.TraceID(), Labels: j.Request.Labels,
+	}
+	if j.Final() {
+		result.Status, result.ExitCode, result.Signal = last.Outcome.Status, last.Outcome.ExitCode, last.Outcome.Signal
+		result.Usage, result.Sandbox = last.Outcome.Usage, last.Outcome.Sandbox
+		return result
+	}
+	if j.Running() {
+		result.Status = jobs.Running
+	}
+	result.Usage.QueuedMS = j.queued().Milliseconds()
+	return result
+}
+
+// Result returns the result so far.
+func (j *Job) Result(ctx context.Context) (*jobs.Result, error) {
+	result := j.Summary()
+	if !j.Final() {
+		return result, nil
+	}
+	var out output
+	if err := j.q.readPayload(ctx, j.Last, &out); err != nil {
+		return nil, err
+	}
+	result.SetStdout(out.Stdout, out.StdoutTruncated)
+	result.SetStderr(out.Stderr, out.StderrTruncated)
+	return result, nil
+}
+
+// ResultSize returns about how many bytes [Job.Result] reads.
+func (j *Job) ResultSize() int64 {
+	if !j.Final() {
+		return 0
+	}
+	return j.Last.Size()
+}
+
+// ProgramSize returns about how many bytes [Job.Program] reads.
+func (j *Job) ProgramSize(ctx context.Context) (int64, error) {
+	if err := j.loadFirst(ctx); err != nil {
+		return 0, err
+	}
+	return j.first.Size(), nil
+}

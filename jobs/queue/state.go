@@ -1,0 +1,125 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// SaveCheckpoint records that every job submitted before seq has finished.
+func (q *Queue) SaveCheckpoint(ctx context.Context, seq uint64) error {
+	return q.putState(ctx, checkpointSubject, seq)
+}
+
+// Checkpoint returns the sequence from which the log must be read to find every
+// unfinished job.
+func (q *Queue) Checkpoint(ctx context.Context) (uint64, error) {
+	var seq uint64
+	err := q.getState(ctx, checkpointSubject, &seq)
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt) {
+		return 1, nil
+	} else if err != nil {
+		return 0, err
+	}
+	// After a power cut the log can be shorter than the checkpoint remembers.
+	var storage Storage
+	err = retry(ctx, "read checkpoint", func(ctx context.Context) (err error) {
+		storage, err = q.Storage(ctx)
+		return err
+	})
+	if seq > storage.Last+1 {
+		seq = 1
+	}
+	return max(seq, 1), err
+}
+
+// Prune drops what was stored before a time, but nothing that a job from the
+// checkpoint on may need.
+func (q *Queue) Prune(ctx context.Context, before time.Time, checkpoint uint64) error {
+	// A job's chunks are stored shortly before its first record.
+	const chunkLead = 10 * time.Minute
+	storage, err := q.Storage(ctx)
+	if err != nil || storage.Used == 0 {
+		return err
+	}
+	if checkpoint <= storage.Last {
+		oldest, err := q.message(ctx, max(checkpoint, storage.First))
+		if err != nil {
+			return err
+		}
+		if needed := oldest.Time.Add(-chunkLead); needed.Before(before) {
+			before = needed
+		}
+	}
+	low, high := storage.First, min(checkpoint, storage.Last+1) // the first to keep is in [low, high]
+	for low < high {
+		middle := low + (high-low)/2
+		msg, err := q.message(ctx, middle, jetstream.WithGetMsgSubject(">"))
+		if err != nil {
+			return err
+		}
+		if msg.Time.Before(before) {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	if low <= storage.First {
+		return nil
+	}
+	return retry(ctx, "prune the log", func(ctx context.Context) error { return q.log.Purge(ctx, jetstream.WithPurgeSequence(low)) })
+}
+
+func keySubject(key audit.Key) string { return keyPrefix + string(key.Role) + "." + key.Key }
+
+func (q *Queue) enrol(ctx context.Context) error {
+	key := q.signer.Public()
+	return q.putState(ctx, keySubject(key), key)
+}
+
+// Keys returns the audit key of every node that has ever attached. A node can
+// enrol a key only for the role that its NATS permissions give it.
+func (q *Queue) Keys(ctx context.Context) ([]audit.Key, error) {
+	info, err := q.streamInfo(ctx, StateStream, jetstream.WithSubjectFilter(keyPrefix+">"))
+	if err != nil {
+		return nil, err
+	}
+	var keys []audit.Key
+	for _, subject := range slices.Sorted(maps.Keys(info.State.Subjects)) {
+		var key audit.Key
+		switch err := q.getState(ctx, subject, &key); {
+		case err == nil && keySubject(key) == subject:
+			keys = append(keys, key)
+		case err != nil && !errors.Is(err, ErrCorrupt):
+			return nil, err
+		}
+	}
+	return keys, nil
+}
+
+func (q *Queue) putState(ctx context.Context, subject string, value any) error {
+	data, err := encode(value)
+	if err != nil {
+		return err
+	}
+	return retry(ctx, "save "+subject, func(ctx context.Context) error {
+		_, err := q.js.Publish(ctx, subject, data)
+		return err
+	})
+}
+
+func (q *Queue) getState(ctx context.Context, subject string, value any) error {
+	msg, err := read(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return q.state.GetLastMsgForSubject(ctx, subject)
+	})
+	if err != nil {
+		return err
+	}
+	return decode(msg.Data, value)
+}
