@@ -21,16 +21,6 @@ private_host() { echo "unix://$dir/docker.sock"; }
 # private_name tells this engine's containerd namespace and bridge from another's.
 private_name() { echo "mayfly$(echo "$dir" | sha256sum | cut -c1-8)"; }
 
-# runtimes prints the runtimes of the engine at $1, and fails if it does not answer.
-runtimes() {
-	local limit=() names
-	! have timeout || limit=(timeout 20)
-	# shellcheck disable=SC2016 # a Go template
-	names=$(DOCKER_HOST=$1 "${limit[@]}" docker info \
-		--format '{{range $name, $_ := .Runtimes}}{{$name}} {{end}}' 2>/dev/null) &&
-		[[ -n $names ]] && echo " $names"
-}
-
 private_runtimes() { (unset "${foreign[@]}" && runtimes "$(private_host)"); }
 
 # is_ours reports whether process $1 was started on this engine's files. A pid
@@ -63,16 +53,18 @@ clear_remains() {
 	rm -f "$dir/docker.sock" "$dir"/exec/containerd/*.sock*
 }
 
+has_link() { grep -q "^ *$1:" /proc/net/dev; }
+
 # choose_bridge prints the default bridge. Tests make their own networks and need
 # none, but an engine told "none" deletes docker0, which is another engine's.
 choose_bridge() {
 	local name
-	if [[ ! -e /sys/class/net/docker0 ]]; then
+	if ! has_link docker0; then
 		echo none
 		return
 	fi
 	name=$(private_name)
-	[[ -e /sys/class/net/$name ]] || ip link add "$name" type bridge ||
+	has_link "$name" || ip link add "$name" type bridge ||
 		die "cannot add a bridge for the private engine; install iproute2"
 	echo "$name"
 }
@@ -150,7 +142,7 @@ add_test_network() (
 stop_private() {
 	lock
 	clear_remains
-	[[ ! -e /sys/class/net/$(private_name) ]] || ip link delete "$(private_name)"
+	! has_link "$(private_name)" || ip link delete "$(private_name)"
 }
 
 # find_engine prints the shell commands that select an engine with runtime $1, or

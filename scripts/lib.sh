@@ -43,3 +43,13 @@ image_builder() {
 		echo dockerfile
 	fi
 }
+
+# runtimes prints the runtimes of the engine at $1, and fails if it does not answer.
+runtimes() {
+	local limit=() names
+	! have timeout || limit=(timeout 20)
+	# shellcheck disable=SC2016 # a Go template
+	names=$(DOCKER_HOST=$1 "${limit[@]}" docker info \
+		--format '{{range $name, $_ := .Runtimes}}{{$name}} {{end}}' 2>/dev/null) &&
+		[[ -n $names ]] && echo " $names"
+}

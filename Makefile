@@ -1,0 +1,49 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := help
+.PHONY: help build images test-images demo lint test test-all bench
+
+# Which packages `make test` runs, and further flags for `go test` and `mayfly bench`.
+PKGS ?= ./...
+TESTFLAGS ?=
+BENCHFLAGS ?=
+
+# Each selects an engine for the rest of its line, starting a private one if need be.
+ENGINE = engine=$$(scripts/engine.sh); eval "$$engine"
+TEST_ENGINE = engine=$$(scripts/engine.sh --runsc); eval "$$engine"
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the programs into bin/
+	@scripts/deps.sh build
+	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+
+images: ## Build the language images
+	@scripts/deps.sh demo
+	@$(ENGINE); scripts/images.sh
+
+test-images: ## Build those and the images that the tests need
+	@scripts/deps.sh test
+	@$(TEST_ENGINE); scripts/images.sh --test
+
+demo: build ## Run examples/hello.py in a sandbox
+	@scripts/deps.sh demo
+	@$(ENGINE); scripts/images.sh; set -x; bin/mayfly run examples/hello.py </dev/null
+
+lint: ## Run gofmt, go vet, golangci-lint and shellcheck
+	@scripts/deps.sh lint
+	@scripts/lint.sh
+
+# Results are never cached, because they depend on images and programs that go cannot see.
+test: test-images ## Run every package's tests with the race detector
+	@$(TEST_ENGINE); set -x; CGO_ENABLED=1 go test -race -count=1 -timeout=$(TEST_TIMEOUT) $(TESTFLAGS) $(PKGS)
+
+TEST_TIMEOUT = 15m
+test-all: TEST_TIMEOUT = 60m
+test-all: export MAYFLY_TEST_ALL = 1
+test-all: test ## The same with the full matrix, and a check of the private engine
+	@$(TEST_ENGINE); scripts/check-engine.sh
+
+bench: build images ## Run the benchmark
+	@$(ENGINE); set -x; bin/mayfly bench $(BENCHFLAGS)

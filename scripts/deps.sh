@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# Makes sure that the programs which a make target needs are here. On Debian and
+# Ubuntu it installs the missing ones, saying so first. Elsewhere it lists them.
+#
+#   scripts/deps.sh build | demo | test | lint
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+
+missing=() packages=()
+
+# need COMMAND [PACKAGE...] notes a missing command, and the packages that bring it.
+need() {
+	have "$1" && return
+	missing+=("$1")
+	(($# == 1)) || shift
+	packages+=("$@")
+}
+
+# need_engine [RUNTIME] asks for a private engine's parts only if no engine will do.
+need_engine() {
+	local found
+	if ! have docker; then
+		need docker docker.io docker-cli
+	elif found=$(runtimes "${DOCKER_HOST:-}") && [[ $found == *"${1:+ $1 }"* ]]; then
+		return
+	fi
+	need dockerd docker.io
+	need flock util-linux
+	need ip iproute2
+	[[ -z ${1:-} ]] || need "$1"
+	[[ $(cat /sys/module/apparmor/parameters/enabled 2>/dev/null) != Y ]] || need apparmor_parser apparmor
+}
+
+need_builder() { [[ $(image_builder) != mmdebstrap ]] || need mmdebstrap; }
+
+install() {
+	local package wanted=()
+	say "Installing with apt-get, for lack of: ${missing[*]}"
+	as_root apt-get -qq update || say "Some apt sources did not answer; going on with the rest."
+	for package in $(printf '%s\n' "${packages[@]}" | sort -u); do
+		# Only newer releases keep the client in a package of its own.
+		if [[ $package != docker-cli || $(apt-cache policy docker-cli) == *Candidate:\ [0-9]* ]]; then
+			wanted+=("$package")
+		fi
+	done
+	say "Packages: ${wanted[*]}"
+	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=300)
+	# apt refuses to go on from an installation that was killed half way.
+	[[ -z $(ls -A /var/lib/dpkg/updates 2>/dev/null) ]] ||
+		as_root env DEBIAN_FRONTEND=noninteractive dpkg --configure -a >&2
+	as_root "${apt[@]}" install --no-install-recommends --no-remove "${wanted[@]}" >&2 ||
+		die "apt-get failed; install these another way: ${missing[*]}"
+}
+
+# A distribution's own Go is usually too old, so that is left to the user.
+have go || die "there is no go command; install Go $(awk '$1 == "go" { print $2 }' "${0%/*}/../go.mod") or later"
+
+case ${1:-} in
+build) ;;
+demo)
+	need_engine
+	need_builder
+	;;
+test)
+	need_engine runsc
+	need_builder
+	need cc gcc libc6-dev # for the race detector
+	;;
+lint) need shellcheck ;;
+*) die "usage: deps.sh build | demo | test | lint" ;;
+esac
+
+if ((${#missing[@]} > 0)); then
+	debian_or_ubuntu || die "install these, then try again: ${missing[*]}"
+	install
+fi
