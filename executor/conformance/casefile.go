@@ -1,0 +1,104 @@
+package conformance
+
+import (
+	"cmp"
+	"encoding/json"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// caseFile runs the cases in the file that MAYFLY_TEST_CASES names, if any. It
+// is a JSON list of {"name", "job", "expect"}. Each key of "expect" is a field
+// of the result that must be equal, or FIELD_has (a substring), status_in (a
+// list) or within_ms. {"join": ["a", ["b", 2]]} stands for "abb".
+func (s *suite) caseFile(t *testing.T) {
+	name := os.Getenv("MAYFLY_TEST_CASES")
+	if name == "" {
+		return
+	}
+	text, err := os.ReadFile(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cases := convert[[]struct {
+		Name   string
+		Job    jobs.Job
+		Expect map[string]any
+	}](t, expand(convert[any](t, json.RawMessage(text))))
+	if len(cases) == 0 {
+		t.Fatalf("%s holds no cases", name)
+	}
+	for _, c := range cases {
+		t.Run(c.Name, func(t *testing.T) {
+			c.Job.Language = cmp.Or(c.Job.Language, jobs.DefaultLanguage)
+			result := s.run(t, c.Job)
+			result.Attempts = 1 // run fails the test on what a worker would retry
+			fields := convert[map[string]any](t, result)
+			for key, want := range c.Expect {
+				if got, ok := meets(result, fields, key, want); !ok {
+					t.Errorf("%s: got %.200v, want %.200v", key, got, want)
+				}
+			}
+		})
+	}
+}
+
+func meets(result *jobs.Result, fields map[string]any, key string, want any) (got any, ok bool) {
+	switch field, partial := strings.CutSuffix(key, "_has"); {
+	case key == "within_ms":
+		return result.Usage.WallMS, float64(result.Usage.WallMS) <= want.(float64)
+	case key == "status_in":
+		return result.Status, slices.Contains(want.([]any), fields["status"])
+	case partial:
+		text, _ := fields[field].(string)
+		return text, strings.Contains(text, want.(string))
+	default:
+		return fields[key], reflect.DeepEqual(fields[key], want)
+	}
+}
+
+func expand(value any) any {
+	switch v := value.(type) {
+	case []any:
+		for i := range v {
+			v[i] = expand(v[i])
+		}
+	case map[string]any:
+		if parts, ok := v["join"].([]any); ok && len(v) == 1 {
+			return join(parts)
+		}
+		for key := range v {
+			v[key] = expand(v[key])
+		}
+	}
+	return value
+}
+
+func join(parts []any) string {
+	var text strings.Builder
+	for _, part := range parts {
+		if repeat, ok := part.([]any); ok {
+			part = strings.Repeat(repeat[0].(string), int(repeat[1].(float64)))
+		}
+		text.WriteString(part.(string))
+	}
+	return text.String()
+}
+
+// convert gives a value another type by way of JSON.
+func convert[T any](t *testing.T, from any) (to T) {
+	t.Helper()
+	text, err := json.Marshal(from)
+	if err == nil {
+		err = json.Unmarshal(text, &to)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return to
+}

@@ -1,0 +1,151 @@
+// Package conformance is the test suite that every [executor.Backend] passes.
+// It judges a backend only by what programs inside its sandboxes can see and
+// do, and none of them sends anything beyond its own loopback.
+package conformance
+
+import (
+	"cmp"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/executortest"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// canary is a variable of the worker's that no program may see.
+const canary = "MAYFLY_TEST_CANARY"
+
+// Config says what to test.
+type Config struct {
+	Backend executor.Backend
+	// Isolation is what the backend must report.
+	Isolation jobs.Isolation
+	// Languages must have python, with numpy, and bash. Nil means the defaults.
+	Languages map[string]executor.Language
+	// Sabotage lists the ways in which an operator can end a sandbox from
+	// outside. None may earn the job a verdict.
+	Sabotage map[string]func(t *testing.T, sandboxID string)
+}
+
+type suite struct {
+	Config
+	exec *executor.Executor
+}
+
+// Run runs the suite. If MAYFLY_TEST_CASES names a file of cases, it runs those
+// too. It sets an environment variable, so t must not be parallel.
+func Run(t *testing.T, cfg Config) {
+	t.Setenv(canary, "secret")
+	if cfg.Languages == nil {
+		cfg.Languages = executor.DefaultLanguages()
+	}
+	s := &suite{cfg, executortest.Start(t, executor.Config{Backend: cfg.Backend, Languages: cfg.Languages, Warm: 1})}
+	t.Run("programs", s.each(programs))
+	t.Run("walls", s.each(walls))
+	t.Run("limits", s.each(limits))
+	t.Run("wrecking", s.each(wrecking))
+	t.Run("identity", s.identity)
+	t.Run("single use", s.singleUse)
+	t.Run("warm and cold", s.warmAndCold)
+	t.Run("usage", s.usage)
+	t.Run("cpu share", s.cpuShare)
+	t.Run("cancel", s.cancel)
+	t.Run("steps", s.steps)
+	t.Run("sabotage", s.sabotage)
+	t.Run("case file", s.caseFile)
+}
+
+// program is a job and the result that it must have.
+type program struct {
+	name string
+	job  jobs.Job
+	want want
+}
+
+// want describes a result. The zero value is a silent, successful exit.
+type want struct {
+	status    jobs.Status // OK if empty, or Failed if exit or signal is set
+	exit      int
+	signal    string
+	reason    string // part of it
+	stdout    string // exact bytes
+	anyStdout bool
+	truncated bool   // standard output
+	stderr    string // part of it; if empty and the status is OK, all of it
+	withinMS  int64
+}
+
+func python(code string) jobs.Job { return jobs.Job{Language: "python", Code: code} }
+func bash(code string) jobs.Job   { return jobs.Job{Language: "bash", Code: code} }
+
+func limited(l jobs.Limits, job jobs.Job) jobs.Job {
+	job.Limits = l
+	return job
+}
+
+func fed(stdin string, job jobs.Job) jobs.Job {
+	job.StdinBase64 = []byte(stdin)
+	return job
+}
+
+func given(files []jobs.File, job jobs.Job) jobs.Job {
+	job.Files = files
+	return job
+}
+
+// filled gives a job the default limits, but time enough for a loaded machine.
+func filled(job jobs.Job) *jobs.Job {
+	job.Limits = job.Limits.Or(jobs.Limits{TimeoutMS: 120_000}).Or(jobs.DefaultLimits())
+	return &job
+}
+
+func (s *suite) run(t *testing.T, job jobs.Job) *jobs.Result {
+	t.Helper()
+	result, err := s.exec.Run(t.Context(), filled(job))
+	if err != nil {
+		t.Fatalf("got an error in place of a verdict: %v", err)
+	}
+	return result
+}
+
+func (s *suite) each(programs []program) func(*testing.T) {
+	return func(t *testing.T) {
+		for _, p := range programs {
+			t.Run(p.name, func(t *testing.T) {
+				t.Parallel()
+				p.want.check(t, s.run(t, p.job))
+			})
+		}
+	}
+}
+
+func (w want) check(t *testing.T, got *jobs.Result) {
+	t.Helper()
+	if w.exit != 0 || w.signal != "" {
+		w.status = jobs.Failed
+	}
+	w.status = cmp.Or(w.status, jobs.OK)
+	if got.Status != w.status || !strings.Contains(got.Reason, w.reason) {
+		t.Errorf("status %s (%q), want %s (%q)", got.Status, got.Reason, w.status, w.reason)
+	}
+	exits := w.status == jobs.OK || w.exit != 0
+	if code := *cmp.Or(got.ExitCode, new(0)); exits != (got.ExitCode != nil) || code != w.exit {
+		t.Errorf("exit code %d (set: %t), want %d (set: %t)", code, got.ExitCode != nil, w.exit, exits)
+	}
+	if signal := *cmp.Or(got.Signal, new("")); signal != w.signal {
+		t.Errorf("signal %q, want %q", signal, w.signal)
+	}
+	if stdout := string(got.StdoutBytes()); !w.anyStdout && stdout != w.stdout {
+		t.Errorf("stdout has %d bytes, %.600q\nwant %d bytes, %.600q", len(stdout), stdout, len(w.stdout), w.stdout)
+	}
+	if got.StdoutTruncated != w.truncated {
+		t.Errorf("stdout truncated: %t, want %t", got.StdoutTruncated, w.truncated)
+	}
+	if !strings.Contains(got.Stderr, w.stderr) || w.status == jobs.OK && w.stderr == "" && got.Stderr != "" {
+		t.Errorf("stderr %.600q, want %q", got.Stderr, w.stderr)
+	}
+	if w.withinMS > 0 && got.Usage.WallMS > w.withinMS {
+		t.Errorf("ran for %d ms, want at most %d", got.Usage.WallMS, w.withinMS)
+	}
+}

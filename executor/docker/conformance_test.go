@@ -1,0 +1,69 @@
+package docker
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"go.uber.org/goleak"
+
+	"github.com/mayfly-fleet/mayfly/executor/conformance"
+	"github.com/mayfly-fleet/mayfly/executor/executortest"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// open returns a backend that must have no container left when the test ends.
+func open(t testing.TB, cfg Config) *Backend {
+	t.Helper()
+	if cfg.Owner == "" {
+		cfg.Owner = "test-" + jobs.NewID()
+	}
+	cfg.GuestPath, cfg.Logger = executortest.Guest(t), slog.New(slog.NewTextHandler(t.Output(), nil))
+	b, err := New(t.Context(), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		defer b.Close()
+		for _, c := range containers(t, b) {
+			t.Errorf("container %s was left %s (removing it: %v)", c.Names, c.State, b.remove(t.Context(), c.ID))
+		}
+	})
+	return b
+}
+
+func containers(t testing.TB, b *Backend) []container.Summary {
+	t.Helper()
+	list, err := b.engine.ContainerList(context.WithoutCancel(t.Context()), container.ListOptions{
+		All: true, Filters: filters.NewArgs(filters.Arg("label", OwnerLabel+"="+b.owner)),
+	})
+	must(t, err)
+	return list
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestConformance(t *testing.T) {
+	for runtime, isolation := range map[string]jobs.Isolation{"runc": jobs.Container, "runsc": jobs.GVisor} {
+		t.Run(runtime, func(t *testing.T) {
+			b := open(t, Config{Runtime: runtime})
+			conformance.Run(t, conformance.Config{Backend: b, Isolation: isolation, Sabotage: map[string]func(*testing.T, string){
+				"remove": func(t *testing.T, id string) {
+					must(t, b.engine.ContainerRemove(t.Context(), id, container.RemoveOptions{Force: true}))
+				},
+				"kill":      func(t *testing.T, id string) { must(t, b.engine.ContainerKill(t.Context(), id, "KILL")) },
+				"terminate": func(t *testing.T, id string) { must(t, b.engine.ContainerKill(t.Context(), id, "TERM")) },
+				"pause":     func(t *testing.T, id string) { must(t, b.engine.ContainerPause(t.Context(), id)) },
+			}})
+		})
+	}
+}

@@ -1,0 +1,98 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/wire"
+)
+
+// confine gives up root and every capability, and installs the seccomp filter
+// that programs then inherit.
+//
+// The guest keeps its own real and saved user id, and takes the program's as
+// its effective one. By the kernel's rules it can then write the program's
+// files and kill its processes, while the program cannot signal or trace the
+// guest, change its limits, or open its descriptors and memory under /proc.
+func confine(setup wire.Setup) error {
+	unix.Umask(0o022)
+	if err := os.Chdir(setup.Workspace); err != nil {
+		return err
+	}
+	if err := closeStrayFolders(); err != nil {
+		return err
+	}
+	if err := dropBoundingSet(); err != nil {
+		return err
+	}
+	if err := syscall.Setgroups(nil); err != nil {
+		return fmt.Errorf("drop groups: %w", err)
+	}
+	if err := syscall.Setresgid(setup.ProgramUID, setup.ProgramUID, setup.ProgramUID); err != nil {
+		return fmt.Errorf("change group: %w", err)
+	}
+	if err := syscall.Setresuid(setup.GuestUID, setup.ProgramUID, setup.GuestUID); err != nil {
+		return fmt.Errorf("change user: %w", err)
+	}
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("hide the guest's memory: %w", err)
+	}
+	return installFilter(setup.Filter)
+}
+
+// closeStrayFolders takes away the write permission that runtimes give
+// everyone on folders that have no size limit.
+func closeStrayFolders() error {
+	for _, dir := range []string{"/dev", "/dev/mqueue"} {
+		info, err := os.Stat(dir)
+		if err == nil && info.Mode()&0o002 != 0 {
+			err = os.Chmod(dir, 0o755)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func dropBoundingSet() error {
+	for capability := uintptr(0); ; capability++ {
+		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) && capability > unix.CAP_SETPCAP {
+			return nil // past the last that the kernel knows
+		} else if err != nil {
+			return fmt.Errorf("read capability %d: %w", capability, err)
+		}
+		if held == 0 {
+			continue
+		}
+		if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0); errno != 0 {
+			return fmt.Errorf("drop capability %d: %w", capability, errno)
+		}
+	}
+}
+
+// installFilter fails unless the runtime has set no-new-privileges.
+func installFilter(filter []byte) error {
+	program := unix.SockFprog{
+		Len:    uint16(len(filter) / unix.SizeofSockFilter),
+		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(filter))),
+	}
+	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+		unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
+		return fmt.Errorf("install the seccomp filter: %w", errno)
+	}
+	if thread != 0 {
+		return fmt.Errorf("install the seccomp filter: thread %d did not take it", thread)
+	}
+	return nil
+}

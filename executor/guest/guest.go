@@ -1,0 +1,200 @@
+//go:build linux
+
+// Package guest is the first process of a sandbox. It confines itself, then
+// writes files and runs programs for the worker at the other end of its
+// standard input and output, as package wire describes.
+//
+// It starts as root and gives that up before it answers. Nothing here returns
+// memory or descriptors on the way out: the sandbox ends with the process.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/wire"
+)
+
+// setupPatience is how long the guest waits for its first frame.
+const setupPatience = 2 * time.Minute
+
+type guest struct {
+	wire.Setup
+	out       *wire.Writer
+	kernel    kernel
+	workspace *os.Root
+
+	file    *os.File // being written, or nil
+	fileErr error    // the first failure since the last Sync
+	process *process // the latest, or nil
+}
+
+// Main serves the worker until the pipe closes.
+func Main() error {
+	// The guest kills every process that it can see.
+	if os.Getpid() != 1 {
+		return errors.New("this program runs only as PID 1 of a sandbox, where a worker starts it")
+	}
+	pipeIn, err := pollable(unix.Stdin)
+	if err != nil {
+		return err
+	}
+	pipeOut, err := pollable(unix.Stdout)
+	if err != nil {
+		return err
+	}
+	g := &guest{Setup: wire.Setup{Patience: setupPatience}, out: wire.NewWriter(pipeOut)}
+	frames := wire.NewReader(pipeIn, wire.MaxCommand)
+	for {
+		patience := g.Patience
+		if g.process != nil {
+			patience += g.process.Timeout
+		}
+		if err := pipeIn.SetReadDeadline(time.Now().Add(patience)); err != nil {
+			return err
+		}
+		frame, err := frames.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read from the worker: %w", err)
+		}
+		if err := g.handle(frame); err != nil {
+			return err
+		}
+	}
+}
+
+func (g *guest) handle(frame wire.Frame) error {
+	if (g.kernel == nil) != (frame.Kind == wire.KindSetup) {
+		return frame.Unexpected()
+	}
+	switch frame.Kind {
+	case wire.KindSetup:
+		return g.setUp(frame)
+	case wire.KindFile:
+		g.createFile(string(frame.Payload))
+	case wire.KindData:
+		if g.fileErr == nil {
+			_, g.fileErr = g.file.Write(frame.Payload)
+		}
+	case wire.KindSync:
+		return g.sync()
+	case wire.KindRun:
+		return g.run(frame)
+	case wire.KindStdin:
+		if g.process != nil {
+			g.process.stdin <- slices.Clone(frame.Payload) // the credits leave room
+		}
+	case wire.KindStdinEnd:
+		if g.process != nil {
+			g.process.stdin <- nil
+		}
+	case wire.KindKill:
+		killAll()
+	default:
+		return frame.Unexpected()
+	}
+	return nil
+}
+
+func (g *guest) setUp(frame wire.Frame) error {
+	if err := frame.Decode(&g.Setup); err != nil {
+		return err
+	}
+	if g.Version != wire.Version {
+		return fmt.Errorf("speaks protocol %d and the worker %d; install both from one build", wire.Version, g.Version)
+	}
+	gVisor := onGVisor()
+	var err error
+	if gVisor {
+		g.kernel, err = newGVisor(g.Setup)
+	} else {
+		g.kernel, err = newLinux()
+	}
+	if err != nil {
+		return err
+	}
+	if err := confine(g.Setup); err != nil {
+		return err
+	}
+	if g.workspace, err = os.OpenRoot(g.Workspace); err != nil {
+		return err
+	}
+	if err := g.kernel.settle(); err != nil {
+		return err
+	}
+	return g.out.Send(wire.KindReady, wire.Encode(wire.Ready{GVisor: gVisor}))
+}
+
+// createFile never follows a link out of the workspace, nor opens what an
+// earlier program left there.
+func (g *guest) createFile(name string) {
+	g.closeFile()
+	if dir := path.Dir(name); g.fileErr == nil && dir != "." {
+		g.fileErr = g.workspace.MkdirAll(dir, 0o755)
+	}
+	if g.fileErr == nil {
+		g.file, g.fileErr = g.workspace.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	}
+}
+
+func (g *guest) closeFile() {
+	if g.file != nil {
+		g.file.Close() // a tmpfs reports every error at the write
+		g.file = nil
+	}
+}
+
+func (g *guest) sync() error {
+	g.closeFile()
+	err := g.fileErr
+	g.fileErr = nil
+	failed, _ := errors.AsType[*os.PathError](err)
+	switch {
+	case err == nil:
+		return g.out.Send(wire.KindSynced, nil)
+	case errors.Is(err, unix.ENOSPC):
+		return g.fault("the job's files do not fit in the workspace (limits.disk_mb)", true)
+	case failed != nil && (errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOTDIR)):
+		return g.fault(fmt.Sprintf("the path %q collides with the program's file or another of the job's", failed.Path), true)
+	default:
+		return g.fault(err.Error(), false)
+	}
+}
+
+func (g *guest) run(frame wire.Frame) error {
+	var run wire.Run
+	if err := frame.Decode(&run); err != nil {
+		return err
+	}
+	if g.process != nil {
+		<-g.process.done
+	}
+	var err error
+	if g.process, err = g.start(run); errors.Is(err, unix.E2BIG) {
+		return g.fault("the job's arguments and environment are too long", true)
+	} else if err != nil {
+		return g.fault(err.Error(), false)
+	}
+	return nil
+}
+
+func (g *guest) fault(message string, byJob bool) error {
+	return g.out.Send(wire.KindFault, wire.Encode(wire.Fault{Message: fmt.Sprintf("%.2000s", message), ByJob: byJob}))
+}
+
+// pollable wraps fd so that waiting on it takes no thread.
+func pollable(fd int) (*os.File, error) {
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, fmt.Errorf("make descriptor %d non-blocking: %w", fd, err)
+	}
+	return os.NewFile(uintptr(fd), "pipe"), nil
+}

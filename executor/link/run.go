@@ -1,0 +1,163 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/wire"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// ErrEvicted says that the node's shortage of memory killed the program.
+var ErrEvicted = errors.New("the node ran out of memory")
+
+var (
+	signalName = regexp.MustCompile(`^SIG[A-Z0-9]{1,10}$`)
+	limits     = map[wire.Limit]executor.Limit{
+		"":               "",
+		wire.WallLimit:   executor.WallLimit,
+		wire.CPULimit:    executor.CPULimit,
+		wire.MemoryLimit: executor.MemoryLimit,
+	}
+)
+
+// run is the worker's view of one running command.
+type run struct {
+	conn    *Conn
+	cmd     executor.Command
+	started time.Time
+	outcome executor.Outcome
+
+	unsent   []byte // of standard input
+	inFlight int    // Stdin frames not yet credited
+}
+
+// Run runs a command. Even with an error, the outcome holds the output and
+// usage so far.
+func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome, error) {
+	if err := ctx.Err(); err != nil {
+		return executor.Outcome{}, err
+	}
+	request := wire.Encode(wire.Run{
+		Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout, CPUTime: cmd.CPUTime, OutputBytes: cmd.OutputBytes,
+	})
+	if len(request) > wire.MaxCommand {
+		return executor.Outcome{}, &executor.Verdict{Status: jobs.Failed, Reason: "the job's arguments and environment are too long"}
+	}
+	defer time.AfterFunc(cmd.Timeout+exitGrace, func() { c.abort(ErrSilent) }).Stop()
+
+	r := &run{conn: c, cmd: cmd, started: time.Now(), unsent: cmd.Stdin}
+	queued, finished := make(chan struct{}), make(chan struct{})
+	var killer sync.WaitGroup
+	killer.Go(func() { c.killOnCancel(ctx, queued, finished) })
+	c.out.Queue(wire.KindRun, request)
+	close(queued)
+	err := r.follow()
+	close(finished)
+	if err != nil {
+		r.outcome.Wall = min(time.Since(r.started), cmd.Timeout)
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		c.Close()
+	}
+	killer.Wait()
+	return r.outcome, err
+}
+
+// killOnCancel asks the guest to kill the program when ctx ends, since its Exit
+// frame has the exact usage, but does not wait long for it.
+func (c *Conn) killOnCancel(ctx context.Context, queued, finished <-chan struct{}) {
+	select {
+	case <-finished:
+		return
+	case <-ctx.Done():
+	}
+	defer time.AfterFunc(killGrace, func() { c.abort(ctx.Err()) }).Stop()
+	<-queued
+	_ = c.out.Send(wire.KindKill, nil) // the timer covers a failure
+	<-finished
+}
+
+// follow exchanges frames until the program has exited.
+func (r *run) follow() error {
+	if len(r.unsent) == 0 {
+		r.conn.out.Queue(wire.KindStdinEnd, nil)
+	}
+	for {
+		r.queueStdin()
+		frame, err := r.conn.next()
+		if err != nil {
+			return err
+		}
+		switch {
+		case frame.Kind == wire.KindStdout:
+			keep(&r.outcome.Stdout, frame.Payload, r.cmd.OutputBytes)
+		case frame.Kind == wire.KindStderr:
+			keep(&r.outcome.Stderr, frame.Payload, r.cmd.OutputBytes)
+		case frame.Kind == wire.KindCredit && r.inFlight > 0:
+			r.inFlight--
+		case frame.Kind == wire.KindUsage:
+			var usage wire.Usage
+			if err := frame.Decode(&usage); err != nil {
+				return err
+			}
+			r.record(usage)
+		case frame.Kind == wire.KindExit:
+			return r.exit(frame)
+		default:
+			return frame.Unexpected()
+		}
+	}
+}
+
+func (r *run) queueStdin() {
+	for ; len(r.unsent) > 0 && r.inFlight < wire.StdinWindow; r.inFlight++ {
+		n := min(len(r.unsent), wire.MaxChunk)
+		r.conn.out.Queue(wire.KindStdin, r.unsent[:n])
+		if r.unsent = r.unsent[n:]; len(r.unsent) == 0 {
+			r.conn.out.Queue(wire.KindStdinEnd, nil)
+		}
+	}
+}
+
+func (r *run) exit(frame wire.Frame) error {
+	var exit wire.Exit
+	if err := frame.Decode(&exit); err != nil {
+		return err
+	}
+	exceeded, known := limits[exit.Exceeded]
+	if !known || exit.Code < 0 || exit.Code > 255 || exit.Signal != "" && !signalName.MatchString(exit.Signal) {
+		return fmt.Errorf("%w: an impossible exit", wire.ErrMalformed)
+	}
+	r.record(exit.Usage)
+	if exit.Evicted {
+		return ErrEvicted
+	}
+	r.outcome.Exceeded, r.outcome.Signal, r.outcome.ExitCode = exceeded, exit.Signal, exit.Code
+	return nil
+}
+
+// record takes the guest's figures as far as they are possible.
+func (r *run) record(usage wire.Usage) {
+	elapsed := time.Since(r.started)
+	cores := time.Duration(r.conn.setup.MilliCPUs/1000 + 1)
+	o := &r.outcome
+	o.Wall = max(o.Wall, min(usage.Wall, elapsed))
+	o.CPU = max(o.CPU, min(usage.CPU, (elapsed+time.Second)*cores))
+	o.PeakMemory = max(o.PeakMemory, min(usage.PeakMemory, r.conn.setup.Memory))
+}
+
+func keep(output *executor.Output, chunk []byte, limit int64) {
+	if room := limit - int64(len(output.Bytes)); int64(len(chunk)) > room {
+		chunk, output.Truncated = chunk[:room], true
+	}
+	output.Bytes = append(output.Bytes, chunk...)
+}

@@ -1,0 +1,130 @@
+// Package seccomp holds the system call policy of every backend, and compiles
+// it to a filter. The policy itself is in policy.go.
+package seccomp
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/elastic/go-seccomp-bpf/arch"
+	"golang.org/x/net/bpf"
+)
+
+type group struct {
+	why   string
+	calls string // names, separated by white space
+}
+
+type rule struct {
+	why  string
+	call string
+	all  []test
+}
+
+// test is a condition on the low half of an argument, which is all that the
+// kernel reads of the arguments in the policy.
+type test struct {
+	arg    uint32
+	mask   uint32
+	values []uint32 // the masked argument must be one of these
+}
+
+func oneOf(arg uint32, values ...uint32) test { return test{arg, ^uint32(0), values} }
+func lacks(arg, bits uint32) test             { return test{arg, bits, []uint32{0}} }
+
+// Offsets in the kernel's struct seccomp_data, and the filter's answers.
+const (
+	offsetCall, offsetArch, offsetArgs = 0, 4, 16
+
+	allow  = 0x7fff0000
+	eperm  = 0x00050000 | 1
+	enosys = 0x00050000 | 38
+)
+
+// Filter returns the policy for an architecture, "amd64" or "arm64", as an
+// array of the kernel's struct sock_filter.
+func Filter(goarch string) ([]byte, error) {
+	program, err := compile(goarch)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := bpf.Assemble(program)
+	if err != nil {
+		return nil, fmt.Errorf("assemble the seccomp filter: %w", err)
+	}
+	return binary.Append(nil, binary.LittleEndian, raw)
+}
+
+// compile takes only the tables of call numbers from go-seccomp-bpf, whose own
+// assembler cannot target another machine than the one that it runs on.
+func compile(goarch string) ([]bpf.Instruction, error) {
+	table, ok := map[string]*arch.Info{"amd64": arch.X86_64, "arm64": arch.AARCH64}[goarch]
+	if !ok {
+		return nil, fmt.Errorf("sandboxes run on amd64 and arm64, not on %s", goarch)
+	}
+	program := []bpf.Instruction{
+		load(offsetArch),
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(table.ID), SkipTrue: 1},
+		bpf.RetConstant{Val: enosys},
+		load(offsetCall),
+	}
+	for _, span := range allowedSpans(table) {
+		program = append(program,
+			bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: span.last, SkipTrue: 2},
+			bpf.JumpIf{Cond: bpf.JumpLessThan, Val: span.first, SkipTrue: 1},
+			bpf.RetConstant{Val: allow})
+	}
+	for _, r := range restricted {
+		call := oneOf(0, uint32(table.SyscallNames[r.call]))
+		block := []bpf.Instruction{bpf.RetConstant{Val: allow}}
+		for _, t := range slices.Backward(r.all) {
+			block = t.guard(offsetArgs+8*t.arg, block)
+		}
+		program = append(program, call.guard(offsetCall, block)...)
+	}
+	for _, r := range restricted {
+		call := oneOf(0, uint32(table.SyscallNames[r.call]))
+		program = append(program, call.guard(offsetCall, []bpf.Instruction{bpf.RetConstant{Val: eperm}})...)
+	}
+	return append(program, bpf.RetConstant{Val: enosys}), nil
+}
+
+// guard returns code that runs block if the word at offset passes the test,
+// and otherwise skips it.
+func (t test) guard(offset uint32, block []bpf.Instruction) []bpf.Instruction {
+	code := []bpf.Instruction{load(offset), bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: t.mask}}
+	for i, value := range t.values {
+		code = append(code, bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipTrue: uint8(len(t.values) - i)})
+	}
+	code = append(code, bpf.Jump{Skip: uint32(len(block))})
+	return append(code, block...)
+}
+
+func load(offset uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: 4} }
+
+type span struct{ first, last uint32 }
+
+// allowedSpans returns the allowed call numbers as runs, which keeps the filter
+// short: every sandbox loads it, and gVisor interprets it at every call.
+func allowedSpans(table *arch.Info) []span {
+	var numbers []uint32
+	for _, g := range allowed {
+		for name := range strings.FieldsSeq(g.calls) {
+			if n, ok := table.SyscallNames[name]; ok {
+				numbers = append(numbers, uint32(n))
+			}
+		}
+	}
+	slices.Sort(numbers)
+	var spans []span
+	for _, n := range numbers {
+		if last := len(spans) - 1; last >= 0 && n <= spans[last].last+1 {
+			spans[last].last = n
+		} else {
+			spans = append(spans, span{n, n})
+		}
+	}
+	return spans
+}

@@ -1,0 +1,161 @@
+// Package wire is the protocol on the one pipe between a worker and the guest
+// in a sandbox. A frame is a kind byte, a big-endian 32-bit length and a
+// payload, which is raw bytes or one of this package's messages as JSON.
+//
+//	worker                      guest
+//	Setup                       Ready
+//	(File Data*)* Sync          Synced | Fault
+//	Run Stdin* StdinEnd Kill?   (Stdout | Stderr | Credit | Usage)* (Exit | Fault)
+//
+// The guest exits when the pipe closes.
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+)
+
+// Kind says what a frame carries.
+type Kind byte
+
+// The kinds of frame. The first eight go to the guest.
+const (
+	KindSetup    Kind = iota + 1 // [Setup]
+	KindFile                     // a new file's path
+	KindData                     // more of that file
+	KindSync                     // no more files
+	KindRun                      // [Run]
+	KindStdin                    // more standard input; takes one credit
+	KindStdinEnd                 // no more standard input
+	KindKill                     // stop the program now
+
+	KindReady  // [Ready]
+	KindSynced // every file is written
+	KindStdout // more standard output
+	KindStderr // more standard error
+	KindCredit // a Stdin frame was consumed
+	KindUsage  // [Usage] so far
+	KindExit   // [Exit]
+	KindFault  // [Fault]
+
+	kindEnd
+)
+
+const (
+	// MaxChunk bounds the payload of every frame but Setup and Run.
+	MaxChunk = 32 << 10
+	// MaxCommand bounds those two. It holds the most arguments and variables
+	// that a job may have, at JSON's worst of six bytes for one.
+	MaxCommand = 2 << 20
+	// StdinWindow is the credits that a run starts with. They keep input that a
+	// program does not read from filling the guest or blocking the pipe.
+	StdinWindow = 8
+
+	headerSize = 5
+)
+
+// ErrMalformed is wrapped by the error for input that breaks the protocol.
+var ErrMalformed = errors.New("malformed frame")
+
+// Frame is one unit of the protocol.
+type Frame struct {
+	Kind    Kind
+	Payload []byte
+}
+
+// Decode reads the frame's payload into the message that v points at.
+func (f Frame) Decode(v any) error {
+	if err := json.Unmarshal(f.Payload, v); err != nil {
+		return fmt.Errorf("%w: kind %d: %.200v", ErrMalformed, f.Kind, err)
+	}
+	return nil
+}
+
+// Unexpected returns the error for a frame that arrives out of turn.
+func (f Frame) Unexpected() error { return fmt.Errorf("%w: kind %d out of turn", ErrMalformed, f.Kind) }
+
+// Reader reads frames from a peer that it does not trust.
+type Reader struct {
+	in      *bufio.Reader
+	limit   int
+	payload []byte
+}
+
+// NewReader returns a reader that refuses payloads of more than limit bytes.
+func NewReader(r io.Reader, limit int) *Reader { return &Reader{in: bufio.NewReader(r), limit: limit} }
+
+// Next returns the next frame, whose payload is valid until the next call. The
+// error is [io.EOF] only if the input ends between frames.
+func (r *Reader) Next() (Frame, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(r.in, header[:]); err != nil {
+		return Frame{}, err
+	}
+	kind, size := Kind(header[0]), binary.BigEndian.Uint32(header[1:])
+	if kind == 0 || kind >= kindEnd {
+		return Frame{}, fmt.Errorf("%w: unknown kind %d", ErrMalformed, kind)
+	}
+	if int64(size) > int64(r.limit) {
+		return Frame{}, fmt.Errorf("%w: %d bytes is over the limit of %d", ErrMalformed, size, r.limit)
+	}
+	if cap(r.payload) > 2*MaxChunk { // do not hold on to one large command
+		r.payload = nil
+	}
+	r.payload = slices.Grow(r.payload[:0], int(size))[:size]
+	if _, err := io.ReadFull(r.in, r.payload); errors.Is(err, io.EOF) {
+		return Frame{}, io.ErrUnexpectedEOF
+	} else if err != nil {
+		return Frame{}, err
+	}
+	return Frame{kind, r.payload}, nil
+}
+
+// Writer writes frames. It is safe for concurrent use. Its first error sticks,
+// and every later Flush or Send returns it.
+type Writer struct {
+	mu  sync.Mutex
+	out *bufio.Writer
+}
+
+// NewWriter returns a writer on w.
+func NewWriter(w io.Writer) *Writer {
+	return &Writer{out: bufio.NewWriterSize(w, headerSize+MaxChunk)}
+}
+
+// Queue adds a frame to the buffer, so that several can go in one write.
+func (w *Writer) Queue(kind Kind, payload []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	header := [headerSize]byte{byte(kind)}
+	binary.BigEndian.PutUint32(header[1:], uint32(len(payload)))
+	_, _ = w.out.Write(header[:]) // Flush reports the error
+	_, _ = w.out.Write(payload)
+}
+
+// Flush writes what is queued.
+func (w *Writer) Flush() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.out.Flush()
+}
+
+// Send writes a frame at once.
+func (w *Writer) Send(kind Kind, payload []byte) error {
+	w.Queue(kind, payload)
+	return w.Flush()
+}
+
+// Encode returns the payload for a message.
+func Encode[M Setup | Ready | Run | Usage | Exit | Fault](message M) []byte {
+	payload, err := json.Marshal(message)
+	if err != nil {
+		panic(err) // the messages hold only strings, integers and booleans
+	}
+	return payload
+}

@@ -1,0 +1,73 @@
+package wire
+
+import "time"
+
+// Version changes with the protocol. Worker and guest must agree on it.
+const Version = 1
+
+// GuestThreads is how many threads the guest has on a kernel with cgroups. A
+// pids limit of GuestThreads+n leaves the program exactly n.
+const GuestThreads = 12
+
+// Setup tells the guest how to confine itself and the programs that it runs.
+type Setup struct {
+	Version    int
+	GuestUID   int
+	ProgramUID int // also the group of both
+	Workspace  string
+	Env        map[string]string // the image's
+	Filter     []byte            // seccomp program, as the kernel takes it
+	Memory     int64             // bytes
+	MilliCPUs  int64
+	Pids       int64
+	// Patience is how long the guest waits for a silent worker before it exits.
+	Patience time.Duration
+}
+
+// Ready says that the guest is confined. No program has run by then, which
+// makes it the one message that a program cannot have tampered with.
+type Ready struct {
+	GVisor bool // the guest's kernel is gVisor
+}
+
+// Run starts a program.
+type Run struct {
+	Args        []string
+	Env         map[string]string
+	Timeout     time.Duration
+	CPUTime     time.Duration // zero for no limit
+	OutputBytes int64         // the guest sends one byte more, if there is one
+}
+
+// Usage is what a program and its children have taken.
+type Usage struct {
+	Wall, CPU  time.Duration
+	PeakMemory int64
+}
+
+// Limit names the limit for which the guest stopped a program.
+type Limit string
+
+// The limits that the guest watches.
+const (
+	WallLimit   Limit = "wall"
+	CPULimit    Limit = "cpu"
+	MemoryLimit Limit = "memory"
+)
+
+// Exit says that a program has ended, with all its processes and output.
+type Exit struct {
+	Usage
+	Code     int
+	Signal   string
+	Exceeded Limit
+	// Evicted means that the kernel killed a process because the node, not the
+	// sandbox, was short of memory.
+	Evicted bool
+}
+
+// Fault says that a step could not be done.
+type Fault struct {
+	Message string
+	ByJob   bool // the job's own files or arguments are the cause
+}
