@@ -43,7 +43,11 @@ type Session struct {
 }
 
 // Store keeps the counters. A refusal is a [*Denied]; any other error means
-// that the store could not answer, and the caller must fail closed.
+// that the store could not answer, and the caller must fail closed. A refusal
+// changes nothing.
+//
+// A job is remembered for a week after the last call about it, or for five
+// minutes once it is settled. Renew and Settle ignore a job that is forgotten.
 type Store interface {
 	// Admit counts the job against the total and the rate, unless either, or the
 	// CPU budget, is spent. A job that is already counted is admitted for free.
@@ -54,13 +58,18 @@ type Store interface {
 	// Acquire is the last word before an attempt. It counts the job against the
 	// total if nobody has, checks the CPU budget, and takes a concurrency lease
 	// that lapses after ttl. A job has one lease, so a retry takes over its own.
-	// Attempts are numbered upwards from 1.
+	//
+	// Attempts are numbered upwards from 1, and a job that runs again must use a
+	// higher number: only attempt 1 is ever counted here, so that a retry is free
+	// however late it comes. An attempt that a later one has overtaken gets nil
+	// and no lease.
 	Acquire(ctx context.Context, job Job, attempt int, ttl time.Duration) error
 	// Renew extends the lease of an attempt that is running, unless that attempt
 	// is settled or a later one has acquired the lease.
 	Renew(ctx context.Context, job Job, attempt int, ttl time.Duration) error
 	// Settle ends the attempt's lease and makes cpu the job's CPU charge, in place
-	// of any earlier one. It does nothing once a later attempt has acquired.
+	// of any earlier one, in whole milliseconds. It does nothing before the first
+	// Acquire, or once a later attempt has acquired.
 	Settle(ctx context.Context, job Job, attempt int, cpu time.Duration) error
 	// Session reports a session's standing. An unknown session has used nothing.
 	Session(ctx context.Context, tenant, session string) (Session, error)

@@ -45,7 +45,7 @@ install() {
 		fi
 	done
 	say "Packages: ${wanted[*]}"
-	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=300)
+	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0)
 	# apt refuses to go on from an installation that was killed half way.
 	[[ -z $(ls -A /var/lib/dpkg/updates 2>/dev/null) ]] ||
 		as_root env DEBIAN_FRONTEND=noninteractive dpkg --configure -a >&2

@@ -130,12 +130,11 @@ start_private() {
 # add_test_network makes the network that testcontainers uses where there is no
 # default bridge. Test binaries that raced to make it would leave two of that name.
 add_test_network() (
+	local network=(docker --host "$(private_host)" network)
 	unset "${foreign[@]}"
-	DOCKER_HOST=$(private_host)
-	export DOCKER_HOST
-	docker network inspect bridge >/dev/null 2>&1 ||
-		docker network inspect reaper_default >/dev/null 2>&1 ||
-		docker network create reaper_default >/dev/null
+	"${network[@]}" inspect bridge >/dev/null 2>&1 ||
+		"${network[@]}" inspect reaper_default >/dev/null 2>&1 ||
+		"${network[@]}" create reaper_default >/dev/null
 )
 
 # stop_private runs as root. Images stay for the next start.

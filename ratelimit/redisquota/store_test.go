@@ -1,0 +1,224 @@
+package redisquota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+
+	"github.com/mayfly-fleet/mayfly/internal/testenv"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/ratelimit/internal/terms"
+	"github.com/mayfly-fleet/mayfly/ratelimit/localquota"
+	"github.com/mayfly-fleet/mayfly/ratelimit/quotatest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t testing.TB, cfg Config) *Store {
+	t.Helper()
+	s, err := Open(t.Context(), cfg)
+	must(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+// admin returns a plain client, for looking behind the store.
+func admin(t *testing.T, server *testenv.Service) *redis.Client {
+	opts, err := Config{URL: server.URL}.options()
+	must(t, err)
+	client := redis.NewClient(opts)
+	t.Cleanup(func() { client.Close() })
+	return client
+}
+
+// subject empties the server, and returns a store that reads the time from a key.
+func subject(t *testing.T, server *testenv.Service) quotatest.Subject {
+	s, client := open(t, Config{URL: server.URL, Idle: quotatest.Idle}), admin(t, server)
+	s.scripts = newScripts(`local now = tonumber(redis.call('GET', 'now'))`)
+	setTime := func(now time.Time) { must(t, client.Set(t.Context(), "now", now.UnixMilli(), 0).Err()) }
+	must(t, client.FlushAll(t.Context()).Err())
+	setTime(quotatest.Epoch)
+	return quotatest.Subject{Store: s, SetTime: setTime}
+}
+
+func job(id string) ratelimit.Job { return ratelimit.Job{Tenant: "t", Session: "s", ID: id} }
+
+func used(t *testing.T, s *Store) ratelimit.Usage {
+	t.Helper()
+	standing, err := s.Session(t.Context(), "t", "s")
+	must(t, err)
+	return standing.Used
+}
+
+func TestSuite(t *testing.T) {
+	server := testenv.Redis(t)
+	quotatest.Run(t, func(t *testing.T) quotatest.Subject { return subject(t, server) })
+}
+
+func TestAgreesWithLocalStore(t *testing.T) {
+	server := testenv.Redis(t)
+	for seed := range uint64(3) {
+		now := quotatest.Epoch
+		local, err := localquota.Open(localquota.Config{Dir: t.TempDir(), Idle: quotatest.Idle, Now: func() time.Time { return now }})
+		must(t, err)
+		quotatest.Compare(t, seed, 1500, subject(t, server), quotatest.Subject{Store: local, SetTime: func(to time.Time) { now = to }})
+		must(t, local.Close())
+	}
+}
+
+func TestKeysShareATagAndExpire(t *testing.T) {
+	server, ctx := testenv.Redis(t), t.Context()
+	s, client := open(t, Config{URL: server.URL}), admin(t, server)
+	named := func(id string) ratelimit.Job { return ratelimit.Job{Tenant: "}", Session: "{s:", ID: id} }
+	must(t, s.Admit(ctx, named("queued")), s.Admit(ctx, named("refunded")), s.Refund(ctx, named("refunded")))
+	must(t, s.Acquire(ctx, named("running"), 1, time.Hour))
+	must(t, s.Acquire(ctx, named("done"), 1, time.Hour), s.Settle(ctx, named("done"), 1, 0))
+
+	want := map[string]time.Duration{
+		"ledger": terms.DefaultIdle, "ledger:%7Bs%3A": terms.DefaultIdle,
+		"leases": terms.Unfinished, "leases:%7Bs%3A": terms.Unfinished,
+		"job:%7Bs%3A:queued": terms.Unfinished, "job:%7Bs%3A:running": terms.Unfinished,
+		"job:%7Bs%3A:done": terms.Settled,
+	}
+	if keys := client.Keys(ctx, "*").Val(); len(keys) != len(want) {
+		t.Errorf("the keys are %q, want %d", keys, len(want))
+	}
+	for name, life := range want {
+		if got := client.PTTL(ctx, "mayfly:quota:1:{tenant=%7D}:"+name).Val(); got > life || got < life/2 {
+			t.Errorf("%s expires in %v, want %v", name, got, life)
+		}
+	}
+}
+
+func TestLeasesGoByTheServersClock(t *testing.T) {
+	server, ctx := testenv.Redis(t), t.Context()
+	s, client := open(t, Config{URL: server.URL}), admin(t, server)
+	before := client.Time(ctx).Val().Add(time.Hour).UnixMilli()
+	must(t, s.Acquire(ctx, job("a"), 1, time.Hour))
+	after := client.Time(ctx).Val().Add(time.Hour).UnixMilli()
+	if got := int64(client.ZScore(ctx, keyPrefix+"{tenant=t}:leases", "s:a").Val()); got < before || got > after {
+		t.Fatalf("the lease lapses at %d, want between %d and %d", got, before, after)
+	}
+}
+
+func TestBusySessionStaysSmall(t *testing.T) {
+	server, ctx := testenv.Redis(t), t.Context()
+	s, client := subject(t, server), admin(t, server)
+	for i := range 500 {
+		s.SetTime(quotatest.Epoch.Add(time.Duration(i) * 400 * time.Millisecond))
+		j := job(strconv.Itoa(i))
+		must(t, s.Admit(ctx, j), s.Acquire(ctx, j, 1, time.Millisecond))
+	}
+	size, leases := client.StrLen(ctx, keyPrefix+"{tenant=t}:ledger:s").Val(), client.ZCard(ctx, keyPrefix+"{tenant=t}:leases").Val()
+	if size == 0 || size > 64+61*16 || leases != 1 {
+		t.Fatalf("the ledger has %d bytes, and %d leases are kept", size, leases)
+	}
+}
+
+func TestSurvivesRestart(t *testing.T) {
+	server, ctx := testenv.Redis(t), t.Context()
+	s := open(t, Config{URL: server.URL})
+	must(t, s.Admit(ctx, job("a")), s.Acquire(ctx, job("a"), 1, time.Hour))
+
+	server.Restart(t) // breaks the connection and forgets the scripts
+	must(t, s.Admit(ctx, job("a")), s.Settle(ctx, job("a"), 1, time.Second))
+
+	server.Stop(t)
+	for i := range 50 { // enough failures for go-redis to stop dialling for each call
+		err := s.Admit(ctx, job("during "+strconv.Itoa(i)))
+		if _, refused := errors.AsType[*ratelimit.Denied](err); err == nil || refused || errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("with Redis down, Admit gives %v, want the connection's error", err)
+		}
+	}
+	server.Start(t)
+	awaitPing(t, s)
+	must(t, s.Admit(ctx, job("b")))
+	if got := used(t, s); got.Jobs != 2 || got.CPUMS != 1000 || got.Concurrent != 0 {
+		t.Fatalf("used %+v, want 2 jobs and 1000 ms", got)
+	}
+}
+
+func awaitPing(t *testing.T, s *Store) {
+	t.Helper()
+	giveUp, poll := time.After(time.Minute), time.Tick(20*time.Millisecond)
+	for s.Ping(t.Context()) != nil {
+		select {
+		case <-poll:
+		case <-giveUp:
+			t.Fatal("the store does not reconnect")
+		}
+	}
+}
+
+func TestDeadlinesHoldWhileRedisIsSilent(t *testing.T) {
+	server, ctx := testenv.Redis(t), t.Context()
+	s, client := open(t, Config{URL: server.URL}), admin(t, server)
+	must(t, s.Admit(ctx, job("before")), client.Do(ctx, "client", "pause", 600_000, "write").Err())
+
+	const callers = 20
+	for i := range callers {
+		brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+		err := s.Admit(brief, job(strconv.Itoa(i)))
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("Admit gives %v, want the deadline's error", err)
+		}
+	}
+	must(t, client.Do(ctx, "client", "unpause").Err())
+	awaitPing(t, s)
+	// Only a call that was already on its way can count.
+	if got := used(t, s).Jobs - 1; got > callers/2 {
+		t.Fatalf("%d of %d abandoned calls were counted", got, callers)
+	}
+}
+
+// workerACL is the rule that docs/quotas.md gives.
+const workerACL = "~mayfly:quota:* +ping +evalsha +eval +time +mget +set +pexpire +zadd +zrem +zcard +zremrangebyscore"
+
+func TestWorkerACL(t *testing.T) {
+	server, ctx := testenv.Redis(t, testenv.Config("user worker on >hunter2 "+workerACL+"\n")), t.Context()
+	s, client := open(t, Config{URL: "redis://worker:hunter2@" + server.Addr}), admin(t, server)
+	a := job("a")
+	a.SessionQuota.Concurrent = 1
+	must(t, s.Acquire(ctx, a, 1, time.Hour), s.Renew(ctx, a, 1, time.Hour), s.Settle(ctx, a, 1, time.Second), s.Ping(ctx))
+	if refusals, err := client.Do(ctx, "acl", "log").Slice(); err != nil || len(refusals) > 0 {
+		t.Errorf("the ACL refused %v, %v", refusals, err)
+	}
+
+	_, err := Open(ctx, Config{URL: "redis://worker:hunter3@" + server.Addr})
+	if !redis.IsAuthError(err) || strings.Contains(err.Error(), "hunter") {
+		t.Errorf("a wrong password gives %v", err)
+	}
+}
+
+func TestOpenAdvisesAndKeepsThePasswordSecret(t *testing.T) {
+	absent := "unix://:hunter2@" + t.TempDir() + "/redis.sock"
+	_, err := Open(t.Context(), Config{URL: absent})
+	if text := fmt.Sprint(err); !strings.Contains(text, "--redis") || strings.Contains(text, "hunter") {
+		t.Errorf("a missing Redis gives %v", err)
+	}
+	for _, url := range []string{
+		"", "hunter2", "http://:hunter2@localhost", "redis://:hunter2%@localhost", "redis://:hunter2@localhost/x",
+		"redis://hunter:2#@localhost", "redis://hunter:2/@localhost", "redis://localhost?hunter2=1",
+	} {
+		if _, err := (Config{URL: url}).options(); !errors.Is(err, errURL) {
+			t.Errorf("%q gives %v", url, err)
+		}
+	}
+}
+
+func BenchmarkJob(b *testing.B) { quotatest.Benchmark(b, open(b, Config{URL: testenv.Redis(b).URL})) }
