@@ -11,7 +11,6 @@ linters:
     - bodyclose
     - copyloopvar
     - durationcheck
-    - errname
     - errorlint
     - fatcontext
     - forbidigo

@@ -65,6 +65,7 @@ demo)
 test)
 	need_engine runsc
 	need_builder
+	need redis-server
 	need cc gcc libc6-dev # for the race detector
 	;;
 lint) need shellcheck ;;

@@ -115,7 +115,7 @@ func frameBody(b []byte) ([]byte, bool) {
 
 // encode returns a frame that is valid until the next call.
 func (j *journal) encode(records ...record) []byte {
-	b := append(j.frame[:0], make([]byte, frameHead)...)
+	b := binary.BigEndian.AppendUint64(j.frame[:0], 0) // room for the length and the sum
 	for i := range records {
 		b = records[i].encode(b)
 	}

@@ -189,12 +189,18 @@ func TestDeadlinesHoldWhileRedisIsSilent(t *testing.T) {
 // workerACL is the rule that docs/quotas.md gives.
 const workerACL = "~mayfly:quota:* +ping +evalsha +eval +time +mget +set +pexpire +zadd +zrem +zcard +zremrangebyscore"
 
-func TestWorkerACL(t *testing.T) {
-	server, ctx := testenv.Redis(t, testenv.Config("user worker on >hunter2 "+workerACL+"\n")), t.Context()
+func TestDocumentedACLsSuffice(t *testing.T) {
+	users := "user worker on >hunter2 " + workerACL + "\nuser dispatcher on >hunter2 " + workerACL + " +del +zcount\n"
+	server, ctx := testenv.Redis(t, testenv.Config(users)), t.Context()
 	s, client := open(t, Config{URL: "redis://worker:hunter2@" + server.Addr}), admin(t, server)
 	a := job("a")
 	a.SessionQuota.Concurrent = 1
 	must(t, s.Acquire(ctx, a, 1, time.Hour), s.Renew(ctx, a, 1, time.Hour), s.Settle(ctx, a, 1, time.Second), s.Ping(ctx))
+	dispatcher := open(t, Config{URL: "redis://dispatcher:hunter2@" + server.Addr})
+	must(t, dispatcher.Admit(ctx, job("b")), dispatcher.Refund(ctx, job("b")))
+	if got := used(t, dispatcher); got != (ratelimit.Usage{Jobs: 1, CPUMS: 1000}) {
+		t.Errorf("used %+v, want the worker's one job", got)
+	}
 	if refusals, err := client.Do(ctx, "acl", "log").Slice(); err != nil || len(refusals) > 0 {
 		t.Errorf("the ACL refused %v, %v", refusals, err)
 	}
