@@ -164,6 +164,14 @@ func (j *Job) Lose(ctx context.Context) error {
 	return j.Fault(ctx, "worker "+j.Last.Node+" was lost")
 }
 
+// MissedDeadline is the reason for which an overdue job expires.
+const MissedDeadline = "its deadline passed before it could start"
+
+// Overdue reports whether it is too late to start the job.
+func (j *Job) Overdue(now time.Time) bool {
+	return !j.Request.Deadline.IsZero() && !now.Before(j.Request.Deadline)
+}
+
 // Expire ends a job that did not start in time.
 func (j *Job) Expire(ctx context.Context, reason string) error {
 	return j.Finish(ctx, &jobs.Result{Status: jobs.Expired, Reason: reason})

@@ -21,7 +21,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -63,15 +62,13 @@ type Queue struct {
 
 	log, lanes, state jetstream.Stream
 
-	connectedAt atomic.Pointer[time.Time]
-	scans       chan struct{} // bounds the consumers that scans hold
+	scans chan struct{} // bounds the consumers that scans hold
 }
 
 // Connect dials NATS. Call [Queue.Provision] or [Queue.Attach] before anything
 // else.
 func Connect(cfg Config) (*Queue, error) {
 	q := &Queue{signer: cfg.Signer, logger: cfg.Logger, scans: make(chan struct{}, maxScans)}
-	q.connectedAt.Store(new(time.Now()))
 	conn, err := nats.Connect(cfg.URL, append(q.options(cfg), cfg.Options...)...)
 	if err != nil {
 		if _, malformed := errors.AsType[*url.Error](err); malformed { // its text would quote the password
@@ -102,7 +99,6 @@ func (q *Queue) options(cfg Config) []nats.Option {
 		nats.NoCallbacksAfterClientClose(),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { q.logger.Warn("lost NATS", "error", err) }),
 		nats.ReconnectHandler(func(conn *nats.Conn) {
-			q.connectedAt.Store(new(time.Now()))
 			q.logger.Info("reconnected to NATS", "server", conn.ConnectedAddr())
 		}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
@@ -124,11 +120,8 @@ func hostsOf(urls string) string {
 	return strings.Join(servers, ",")
 }
 
-// ConnectedSince returns when the present connection was made, and false while
-// there is none.
-func (q *Queue) ConnectedSince() (time.Time, bool) {
-	return *q.connectedAt.Load(), q.conn.IsConnected()
-}
+// Connected reports whether there is a connection to NATS now.
+func (q *Queue) Connected() bool { return q.conn.IsConnected() }
 
 // Close sends what is pending, if it can, and ends the connection.
 func (q *Queue) Close() {

@@ -1,0 +1,180 @@
+// Package backlog decides which waiting job goes next, and into which lane.
+//
+// It is bookkeeping alone: it does no I/O, reads no clock and takes no lock.
+// Tenants take turns, as do the sessions of a tenant. A job whose session is at
+// its concurrency cap, or that no lane has room for, holds up nobody else.
+package backlog
+
+import (
+	"iter"
+	"maps"
+	"time"
+	"unique"
+
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+// interactiveShare is how many interactive jobs go for each batch job while both
+// kinds wait.
+const interactiveShare = 4
+
+// Group is what the jobs that wait in one line have in common.
+type Group struct {
+	Tenant, Session string
+	Batch           bool
+	Need            queue.Need
+	// SessionCap and TenantCap bound the jobs that are out at once. Zero is no cap.
+	SessionCap, TenantCap int64
+}
+
+// Job is an unfinished job. It is waiting, or it is out: released into a lane,
+// and perhaps claimed by a worker. Only the [Backlog] changes it.
+type Job struct {
+	Origin    uint64
+	ID        string
+	Group     unique.Handle[Group]
+	Submitted time.Time
+	Deadline  time.Time // the latest start
+	Room      int64     // bytes kept free for its result
+
+	Lane   string // empty if it is waiting, or if another dispatcher released it
+	Holder string // the worker that has claimed it
+
+	turn *node // nil while it is out
+}
+
+// Key returns the job's name in the queue.
+func (j *Job) Key() queue.Key { return queue.Key{Tenant: j.Group.Value().Tenant, ID: j.ID} }
+
+// Backlog holds every unfinished job.
+type Backlog struct {
+	all, out map[uint64]*Job
+	waiting  turns
+	room     int64
+
+	lanes  []Lane
+	loads  map[string]load // by lane
+	active map[owner]int64 // jobs that are out
+	streak int             // interactive jobs released since the last batch job
+}
+
+// owner is a session, or with no session a whole tenant.
+type owner struct{ tenant, session string }
+
+// New returns an empty backlog with no lanes.
+func New() *Backlog {
+	return &Backlog{
+		all: map[uint64]*Job{}, out: map[uint64]*Job{}, waiting: turns{branches: map[place]*node{}},
+		loads: map[string]load{}, active: map[owner]int64{},
+	}
+}
+
+// Len returns the number of unfinished jobs.
+func (b *Backlog) Len() int { return len(b.all) }
+
+// Room returns the bytes that their results may take.
+func (b *Backlog) Room() int64 { return b.room }
+
+// Get returns an unfinished job, or nil.
+func (b *Backlog) Get(origin uint64) *Job { return b.all[origin] }
+
+// All yields every unfinished job, in no order.
+func (b *Backlog) All() iter.Seq[*Job] { return maps.Values(b.all) }
+
+// Out yields the jobs that are not waiting, in no order.
+func (b *Backlog) Out() iter.Seq[*Job] { return maps.Values(b.out) }
+
+// Add makes a new job wait.
+func (b *Backlog) Add(job *Job) {
+	b.all[job.Origin] = job
+	b.room += job.Room
+	b.waiting.add(job, false)
+}
+
+// Remove forgets a job that has finished.
+func (b *Backlog) Remove(job *Job) {
+	b.detach(job)
+	delete(b.all, job.Origin)
+	b.room -= job.Room
+}
+
+// Place records that a job is out: in a lane, and with a holder or without.
+func (b *Backlog) Place(job *Job, lane, holder string) {
+	b.detach(job)
+	job.Lane, job.Holder = lane, holder
+	b.out[job.Origin] = job
+	b.count(job, +1)
+}
+
+// Requeue makes a job whose ticket is gone wait again, ahead of its group.
+func (b *Backlog) Requeue(job *Job) {
+	b.detach(job)
+	job.Lane, job.Holder = "", ""
+	b.waiting.add(job, true)
+}
+
+// Next places the job whose turn it is in a lane, and returns it. It returns nil
+// when no waiting job can go.
+func (b *Backlog) Next() *Job {
+	if !b.anyRoom() {
+		return nil
+	}
+	first, second := &b.waiting.interactive, &b.waiting.batch
+	if b.streak >= interactiveShare {
+		first, second = second, first
+	}
+	job := b.pick(first)
+	if job == nil {
+		if job = b.pick(second); job == nil {
+			return nil
+		}
+	}
+	group := job.Group.Value()
+	if b.streak++; group.Batch || b.waiting.batch.first == nil {
+		b.streak = 0
+	}
+	b.Place(job, b.bestLane(group.Need), "")
+	return job
+}
+
+func (b *Backlog) pick(priority *node) *Job {
+	return priority.pick(func(tenant *node) *Job {
+		// One look spares a walk over all the sessions of a tenant at its cap.
+		if some := tenant.first.first.group.Value(); b.atCap(owner{tenant: some.Tenant}, some.TenantCap) {
+			return nil
+		}
+		return tenant.pick(func(session *node) *Job { return session.pick(b.head) })
+	})
+}
+
+// head returns the oldest job of a group, if it can go.
+func (b *Backlog) head(line *node) *Job {
+	group := line.group.Value()
+	if b.atCap(owner{group.Tenant, group.Session}, group.SessionCap) ||
+		b.atCap(owner{tenant: group.Tenant}, group.TenantCap) || b.bestLane(group.Need) == "" {
+		return nil
+	}
+	return line.first.job
+}
+
+func (b *Backlog) atCap(who owner, limit int64) bool { return limit > 0 && b.active[who] >= limit }
+
+func (b *Backlog) detach(job *Job) {
+	if job.turn != nil {
+		b.waiting.remove(job)
+		return
+	}
+	delete(b.out, job.Origin)
+	b.count(job, -1)
+}
+
+// count adds a job that is out to the tallies, or with -1 takes it off them.
+func (b *Backlog) count(job *Job, sign int64) {
+	group := job.Group.Value()
+	for _, who := range [...]owner{{tenant: group.Tenant}, {group.Tenant, group.Session}} {
+		if b.active[who] += sign; b.active[who] == 0 {
+			delete(b.active, who)
+		}
+	}
+	b.weigh(job, sign)
+}

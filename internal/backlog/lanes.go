@@ -1,0 +1,89 @@
+package backlog
+
+import (
+	"math"
+	"slices"
+
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+// Lane is the workers that make one offer and are ready for jobs.
+type Lane struct {
+	Name  string
+	Offer queue.Offer
+	Slots int64
+}
+
+// load is the slots' worth of jobs that are out in a lane, and how many of them
+// no worker has claimed yet.
+type load struct{ out, unclaimed int64 }
+
+// SetLanes says which lanes have workers now. Jobs in any other stay where they
+// are, and [Backlog.Stranded] finds those that could move.
+func (b *Backlog) SetLanes(lanes []Lane) { b.lanes = lanes }
+
+// Lanes returns what was last set. The caller must not change it.
+func (b *Backlog) Lanes() []Lane { return b.lanes }
+
+// HasLane reports whether a lane has workers.
+func (b *Backlog) HasLane(name string) bool {
+	return slices.ContainsFunc(b.lanes, func(lane Lane) bool { return lane.Name == name })
+}
+
+// CanRun reports whether any lane meets need, full or not.
+func (b *Backlog) CanRun(need queue.Need) bool {
+	return slices.ContainsFunc(b.lanes, func(lane Lane) bool { return lane.Offer.Meets(need) })
+}
+
+// Stranded reports whether a job is unclaimed in a lane that has no workers
+// left, while another lane could run it.
+func (b *Backlog) Stranded(job *Job) bool {
+	return job.Lane != "" && job.Holder == "" && !b.HasLane(job.Lane) && b.CanRun(job.Group.Value().Need)
+}
+
+// hasRoom keeps lanes short: one unclaimed job for each slot. A worker that
+// finishes finds its next job ready, and a newcomer waits behind no more than
+// the running jobs and one further round.
+func (b *Backlog) hasRoom(lane Lane) bool { return b.loads[lane.Name].unclaimed < lane.Slots }
+
+func (b *Backlog) anyRoom() bool { return slices.ContainsFunc(b.lanes, b.hasRoom) }
+
+// bestLane returns the lane with room that suits need best, or "" if none has
+// any.
+func (b *Backlog) bestLane(need queue.Need) string {
+	var best *Lane
+	for i := range b.lanes {
+		if lane := &b.lanes[i]; lane.Offer.Meets(need) && b.hasRoom(*lane) && (best == nil || b.better(lane, best)) {
+			best = lane
+		}
+	}
+	if best == nil {
+		return ""
+	}
+	return best.Name
+}
+
+// better prefers a lane with an idle slot, then the weaker isolation, which is
+// cheaper and leaves the stronger to those who need it, and then the lighter
+// load.
+func (b *Backlog) better(x, y *Lane) bool {
+	xOut, yOut := b.loads[x.Name].out, b.loads[y.Name].out
+	if xIdle, yIdle := xOut < x.Slots, yOut < y.Slots; xIdle != yIdle {
+		return xIdle
+	}
+	if x.Offer.Isolation != y.Offer.Isolation {
+		return y.Offer.Isolation.Satisfies(x.Offer.Isolation)
+	}
+	return xOut*y.Slots < yOut*x.Slots
+}
+
+func (b *Backlog) weigh(job *Job, sign int64) {
+	slots := sign * int64(math.Ceil(job.Group.Value().Need.CPUs))
+	load := b.loads[job.Lane]
+	if load.out += slots; job.Holder == "" {
+		load.unclaimed += slots
+	}
+	if b.loads[job.Lane] = load; load.out == 0 {
+		delete(b.loads, job.Lane)
+	}
+}

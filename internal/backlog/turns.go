@@ -1,0 +1,100 @@
+package backlog
+
+import "unique"
+
+// turns holds the waiting jobs as a tree in which siblings take turns:
+//
+//	priority → tenant → session → group → jobs, oldest first
+//
+// A branch exists only while a job waits under it.
+type turns struct {
+	interactive, batch node
+	branches           map[place]*node
+}
+
+// place identifies a branch by its parent and by either a name or a group.
+type place struct {
+	parent *node
+	name   string
+	group  unique.Handle[Group]
+}
+
+// node is a branch or a job. Its children form a ring, and first is the one
+// whose turn it is.
+type node struct {
+	place
+	first, prev, next *node
+	job               *Job
+}
+
+// add puts job behind the others of its group, or ahead of them.
+func (t *turns) add(job *Job, ahead bool) {
+	group := job.Group.Value()
+	root := &t.interactive
+	if group.Batch {
+		root = &t.batch
+	}
+	tenant := t.branch(place{parent: root, name: group.Tenant})
+	session := t.branch(place{parent: tenant, name: group.Session})
+	job.turn = &node{place: place{parent: t.branch(place{parent: session, group: job.Group})}, job: job}
+	job.turn.link()
+	if ahead {
+		job.turn.parent.first = job.turn
+	}
+}
+
+func (t *turns) branch(at place) *node {
+	branch := t.branches[at]
+	if branch == nil {
+		branch = &node{place: at}
+		t.branches[at] = branch
+		branch.link()
+	}
+	return branch
+}
+
+// remove takes job out, and with it every branch that it leaves empty.
+func (t *turns) remove(job *Job) {
+	for n := job.turn; n.parent != nil && n.first == nil; n = n.parent {
+		n.unlink()
+		delete(t.branches, n.place)
+	}
+	job.turn = nil
+}
+
+// link makes n the last child of its parent.
+func (n *node) link() {
+	first := n.parent.first
+	if first == nil {
+		n.parent.first, n.prev, n.next = n, n, n
+		return
+	}
+	n.prev, n.next = first.prev, first
+	n.prev.next, first.prev = n, n
+}
+
+func (n *node) unlink() {
+	n.prev.next, n.next.prev = n.next, n.prev
+	switch {
+	case n.next == n:
+		n.parent.first = nil
+	case n.parent.first == n:
+		n.parent.first = n.next
+	}
+}
+
+// pick offers n's children to choose in turn, and sends the first that yields a
+// job to the back. Those that were passed over keep their place.
+func (n *node) pick(choose func(child *node) *Job) *Job {
+	for child := n.first; child != nil; {
+		if job := choose(child); job != nil {
+			child.unlink()
+			child.link()
+			return job
+		}
+		if child = child.next; child == n.first {
+			break
+		}
+	}
+	return nil
+}

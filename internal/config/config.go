@@ -1,0 +1,153 @@
+// Package config reads the YAML file that holds languages, tenants and policies.
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// MaxFileBytes bounds the file.
+const MaxFileBytes = 4 << 20
+
+// Config is the file's content, laid over the defaults. It is not changed once
+// it is loaded.
+type Config struct {
+	Languages map[string]executor.Language
+	Policies  map[string]policy.Policy
+	Tenants   map[string]Tenant
+	Audit     Audit
+
+	callers map[string]Caller // by the digest of their token
+}
+
+// document is the file as it is written.
+type document struct {
+	Languages map[string]*executor.Language `yaml:"languages"` // null removes one
+	Policies  map[string]policy.Policy      `yaml:"policies"`
+	Tenants   map[string]Tenant             `yaml:"tenants"`
+	Audit     Audit                         `yaml:"audit"`
+}
+
+// Tenant is one customer of the fleet.
+type Tenant struct {
+	Tokens []Token `yaml:"tokens"`
+	// Policies are the ones that it may use. The first is its default.
+	Policies []string        `yaml:"policies"`
+	Quota    ratelimit.Quota `yaml:"quota"` // for all of its sessions together
+}
+
+// Audit says which keys the audit trail is checked against.
+type Audit struct {
+	// Keys, if there are any, are the only ones trusted. Otherwise it is every key
+	// that a node has enrolled.
+	Keys    []audit.Key `yaml:"keys"`
+	Revoked []string    `yaml:"revoked"`
+}
+
+// Load reads the file at path. With an empty path it returns the defaults.
+func Load(path string) (*Config, error) {
+	if path == "" {
+		return Parse(nil)
+	}
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return parseFile(path, data)
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	if len(data) > MaxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %d bytes", path, MaxFileBytes)
+	}
+	return data, nil
+}
+
+func parseFile(path string, data []byte) (*Config, error) {
+	cfg, err := Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return cfg, nil
+}
+
+// Parse reads a configuration. An error names its line, and never quotes a token.
+func Parse(data []byte) (*Config, error) {
+	var doc document
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&doc); err != nil && !errors.Is(err, io.EOF) {
+		return nil, explain(err)
+	}
+	var extra yaml.Node
+	if err := decoder.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" {
+		return nil, fmt.Errorf("line %d: a second document starts here, and only one is read", extra.Line)
+	} else if err != nil && !errors.Is(err, io.EOF) {
+		return nil, explain(err)
+	}
+	cfg := doc.overDefaults()
+	if faults := cfg.validate(); len(faults) > 0 {
+		return nil, locate(data, faults)
+	}
+	return cfg, nil
+}
+
+func (d document) overDefaults() *Config {
+	cfg := &Config{
+		Languages: executor.DefaultLanguages(),
+		Policies:  map[string]policy.Policy{jobs.DefaultPolicy: {}},
+		Tenants:   map[string]Tenant{},
+		Audit:     d.Audit,
+	}
+	maps.Copy(cfg.Policies, d.Policies)
+	for name, tenant := range d.Tenants {
+		if len(tenant.Policies) == 0 {
+			tenant.Policies = []string{jobs.DefaultPolicy}
+		}
+		cfg.Tenants[name] = tenant
+	}
+	for name, language := range d.Languages {
+		if language == nil {
+			delete(cfg.Languages, name)
+		} else {
+			cfg.Languages[name] = overlay(cfg.Languages[name], *language)
+		}
+	}
+	return cfg
+}
+
+// overlay lets an entry change one field of a built-in language, such as its
+// image, and keep the others.
+func overlay(base, over executor.Language) executor.Language {
+	base.Image, base.File = cmp.Or(over.Image, base.Image), cmp.Or(over.File, base.File)
+	if over.Run != nil {
+		base.Run = over.Run
+	}
+	env := map[string]string{}
+	maps.Copy(env, base.Env)
+	maps.Copy(env, over.Env)
+	base.Env = env
+	return base
+}

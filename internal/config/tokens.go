@@ -1,0 +1,54 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// MinTokenBytes keeps a token from being guessed.
+const MinTokenBytes = 16
+
+// Token is one way in for a tenant: the token itself, or better its digest.
+type Token struct {
+	Name   string `yaml:"name"` // who the audit trail says it was
+	Token  string `yaml:"token"`
+	SHA256 string `yaml:"sha256"`
+}
+
+// Caller is the holder of a token.
+type Caller struct{ Tenant, Name string }
+
+// Caller returns who holds token. Only its digest is looked up, so the time that
+// takes says nothing about any real token.
+func (c *Config) Caller(token string) (Caller, bool) {
+	caller, known := c.callers[audit.Digest([]byte(token))]
+	return caller, known && token != ""
+}
+
+func (c *Config) addCaller(tenant string, token Token) error {
+	if err := jobs.ValidateName("name", token.Name); err != nil {
+		return err
+	}
+	digest := strings.ToLower(token.SHA256)
+	switch raw, err := hex.DecodeString(digest); {
+	case (token.Token == "") == (token.SHA256 == ""):
+		return errors.New("needs either token or sha256")
+	case token.Token != "" && len(token.Token) < MinTokenBytes:
+		return jobs.Invalid("token", "is shorter than %d characters", MinTokenBytes)
+	case token.Token != "":
+		digest = audit.Digest([]byte(token.Token))
+	case err != nil || len(raw) != sha256.Size:
+		return jobs.Invalid("sha256", "is not 64 hexadecimal digits")
+	}
+	if other, taken := c.callers[digest]; taken {
+		return fmt.Errorf("is also the token of %q in tenant %q", other.Name, other.Tenant)
+	}
+	c.callers[digest] = Caller{Tenant: tenant, Name: token.Name}
+	return nil
+}

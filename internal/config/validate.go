@@ -1,0 +1,160 @@
+package config
+
+import (
+	"crypto/ed25519"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// fault is something wrong at a path of keys and indexes in the file.
+type fault struct {
+	path  []string
+	cause string
+}
+
+type faults []fault
+
+// add records err, if it is one, under path. Each field error that it joins is
+// recorded under its own field.
+func (f *faults) add(err error, path ...string) {
+	fields := jobs.FieldErrors(err)
+	if err != nil && len(fields) == 0 {
+		*f = append(*f, fault{path, err.Error()})
+	}
+	for _, field := range fields {
+		inner := strings.FieldsFunc(field.Field, func(r rune) bool { return r == '.' })
+		*f = append(*f, fault{slices.Concat(path, inner), field.Cause})
+	}
+}
+
+func (c *Config) validate() faults {
+	var found faults
+	for _, name := range slices.Sorted(maps.Keys(c.Languages)) {
+		found.add(jobs.ValidateName("", name), "languages", name)
+		found.add(c.Languages[name].Validate(), "languages", name)
+	}
+	if len(c.Languages) == 0 {
+		found.add(errors.New("every language is removed"), "languages")
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Policies)) {
+		found.add(jobs.ValidateName("", name), "policies", name)
+		found.add(c.Policies[name].Validate(), "policies", name)
+	}
+	c.callers = map[string]Caller{}
+	for _, name := range slices.Sorted(maps.Keys(c.Tenants)) {
+		tenant := c.Tenants[name]
+		found.add(jobs.ValidateName("", name), "tenants", name)
+		found.add(policy.ValidateQuota(tenant.Quota), "tenants", name)
+		for i, wanted := range tenant.Policies {
+			if _, known := c.Policies[wanted]; !known {
+				found.add(fmt.Errorf("there is no policy %q", wanted), "tenants", name, "policies", strconv.Itoa(i))
+			}
+		}
+		for i, token := range tenant.Tokens {
+			found.add(c.addCaller(name, token), "tenants", name, "tokens", strconv.Itoa(i))
+		}
+	}
+	c.Audit.validate(&found)
+	return found
+}
+
+func (a Audit) validate(found *faults) {
+	for i, key := range a.Keys {
+		found.add(validateKey(key.Key), "audit", "keys", strconv.Itoa(i))
+		if key.Node == "" || key.Role != audit.Dispatcher && key.Role != audit.Worker {
+			found.add(errors.New("needs a node, and a role of dispatcher or worker"), "audit", "keys", strconv.Itoa(i))
+		}
+	}
+	for i, key := range a.Revoked {
+		found.add(validateKey(key), "audit", "revoked", strconv.Itoa(i))
+	}
+}
+
+func validateKey(key string) error {
+	if raw, err := hex.DecodeString(key); err != nil || len(raw) != ed25519.PublicKeySize || key != strings.ToLower(key) {
+		return errors.New("a key is 64 hexadecimal digits in lower case")
+	}
+	return nil
+}
+
+// locate turns faults into an error that names the line of each.
+func locate(data []byte, found faults) error {
+	var root yaml.Node
+	_ = yaml.Unmarshal(data, &root) // it has been parsed once already
+	errs := make([]error, len(found))
+	for i, f := range found {
+		errs[i] = fmt.Errorf("line %d: %s: %s", lineOf(root.Content[0], f.path), strings.Join(f.path, "."), f.cause)
+	}
+	return errors.Join(errs...)
+}
+
+// lineOf returns the line of as much of path as the file has.
+func lineOf(node *yaml.Node, path []string) int {
+	line := node.Line
+	for _, step := range path {
+		var next *yaml.Node
+		for i, child := range node.Content {
+			if node.Kind == yaml.SequenceNode && strconv.Itoa(i) == step {
+				line, next = child.Line, child
+			} else if node.Kind == yaml.MappingNode && i%2 == 0 && child.Value == step {
+				line, next = child.Line, node.Content[i+1]
+			}
+		}
+		if node = next; node == nil {
+			break
+		}
+	}
+	return line
+}
+
+var (
+	unknownKey = regexp.MustCompile(`field (.*) not found in type .*`)
+	wrongType  = regexp.MustCompile("cannot unmarshal !!(\\w+)(?s: `.*`)? into (.*)")
+)
+
+// explain rewords the decoder's errors, which speak of Go's types and quote
+// values that may be secret.
+func explain(err error) error {
+	typeErr, ok := errors.AsType[*yaml.TypeError](err)
+	if !ok {
+		return err
+	}
+	errs := make([]error, len(typeErr.Errors))
+	for i, text := range typeErr.Errors {
+		text = unknownKey.ReplaceAllString(text, `unknown key "$1"`)
+		if match := wrongType.FindStringSubmatch(text); match != nil {
+			text = strings.Replace(text, match[0], "expected "+expected(match[2])+" here", 1)
+		}
+		errs[i] = errors.New(text)
+	}
+	return errors.Join(errs...)
+}
+
+func expected(goType string) string {
+	switch {
+	case strings.HasPrefix(goType, "[]"):
+		return "a list"
+	case strings.HasPrefix(goType, "int"):
+		return "a whole number"
+	case strings.HasPrefix(goType, "float"):
+		return "a number"
+	case goType == "bool":
+		return "true or false"
+	case goType == "string", goType == "jobs.Isolation", goType == "audit.Role":
+		return "text"
+	default:
+		return "keys with values"
+	}
+}

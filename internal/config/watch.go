@@ -1,0 +1,41 @@
+package config
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"time"
+)
+
+// WatchEvery is how often [Watch] reads the file.
+const WatchEvery = 500 * time.Millisecond
+
+// Watch calls changed with the file's content, and again whenever that changes,
+// until ctx ends. Content counts once two reads in a row agree, so that a file
+// caught half written is not taken for the whole. A file that cannot be used is
+// logged, and changes nothing.
+func Watch(ctx context.Context, path string, logger *slog.Logger, changed func(*Config)) {
+	ticker := time.NewTicker(WatchEvery)
+	defer ticker.Stop()
+	var previous, handled []byte
+	for complained := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		data, err := readFile(path)
+		if err == nil && bytes.Equal(data, previous) && !bytes.Equal(data, handled) {
+			var cfg *Config
+			if cfg, err = parseFile(path, data); err == nil {
+				changed(cfg)
+				logger.InfoContext(ctx, "configuration loaded", "path", path, "tenants", len(cfg.Tenants), "policies", len(cfg.Policies))
+			}
+			handled = data
+		}
+		if err != nil && !complained {
+			logger.ErrorContext(ctx, "keeping the previous configuration", "error", err)
+		}
+		previous, complained = data, err != nil
+	}
+}

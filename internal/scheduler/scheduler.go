@@ -1,0 +1,253 @@
+// Package scheduler is the part of a dispatcher that follows the log.
+//
+// Every dispatcher holds the same view, rebuilt from the log at start: the
+// unfinished jobs, the live nodes and the room that is left. It uses the view to
+// admit jobs and to wake those who wait for results. The longest-lived
+// dispatcher also leads: it releases jobs into lanes, ends the overdue ones and
+// applies the retention. All of that is idempotent, so it does no harm if two
+// lead for a moment.
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+	"unique"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-fleet/mayfly/internal/backlog"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// Defaults for the fields that a [Config] leaves out.
+const (
+	DefaultMaxQueued = 250_000
+	DefaultRetention = 7 * 24 * time.Hour
+	DefaultClaimTTL  = 10 * time.Second
+)
+
+// maxCached bounds the first records that are kept to be sent with tickets.
+const maxCached = 8 << 20
+
+// Config configures a [Scheduler].
+type Config struct {
+	Queue  *queue.Queue
+	Node   string
+	Logger *slog.Logger
+
+	MaxQueued int           // unfinished jobs
+	Retention time.Duration // how long records are kept, and the longest that a job waits
+	ClaimTTL  time.Duration // how long a silent worker keeps its jobs
+
+	// DiskFree, if set, returns the bytes free on the disk that holds the log.
+	DiskFree func() int64
+	// Observe, if set, is called with each new record. It must not block.
+	Observe func(*queue.Record)
+}
+
+// Scheduler follows the log. It is safe for concurrent use.
+type Scheduler struct {
+	cfg     Config
+	wake    chan struct{} // there may be something to release
+	ready   chan struct{} // closed once the view has caught up with the log
+	waiters waiters
+
+	mu          sync.Mutex // guards the rest
+	backlog     *backlog.Backlog
+	position    uint64            // the last sequence applied
+	cached      map[uint64][]byte // first records, by origin
+	cachedBytes int
+	nextDue     time.Time // no job is overdue before this; zero if none will be
+	roll        roll
+	space       space
+}
+
+// New returns a scheduler that does nothing until it is run.
+func New(cfg Config) *Scheduler {
+	cfg.MaxQueued = cmp.Or(cfg.MaxQueued, DefaultMaxQueued)
+	cfg.Retention = cmp.Or(cfg.Retention, DefaultRetention)
+	cfg.ClaimTTL = cmp.Or(cfg.ClaimTTL, DefaultClaimTTL)
+	return &Scheduler{
+		cfg: cfg, wake: make(chan struct{}, 1), ready: make(chan struct{}),
+		backlog: backlog.New(), cached: map[uint64][]byte{},
+		roll:  newRoll(cfg.Node, cfg.ClaimTTL),
+		space: space{held: map[queue.Key]int64{}},
+	}
+}
+
+// Ready is closed once the scheduler knows every unfinished job.
+func (s *Scheduler) Ready() <-chan struct{} { return s.ready }
+
+// Run follows the log, and leads when it is its turn, until ctx ends.
+func (s *Scheduler) Run(ctx context.Context) error {
+	q := s.cfg.Queue
+	stopListening, err := q.CallRoll(s.hear)
+	if err != nil {
+		return err
+	}
+	defer stopListening()
+	from, err := q.Checkpoint(ctx)
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	s.mu.Lock()
+	s.position = from - 1
+	s.mu.Unlock()
+	s.measure(ctx)
+
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return q.Follow(groupCtx, from, s.apply, func() { close(s.ready) }) })
+	select {
+	case <-s.ready:
+		group.Go(func() error { return q.Announce(groupCtx, nil, nil) })
+		group.Go(func() error { s.release(groupCtx); return nil })
+		group.Go(func() error { every(groupCtx, time.Second, s.measure); return nil })
+		group.Go(func() error { every(groupCtx, sweepEvery, s.sweep); return nil })
+		group.Go(func() error { every(groupCtx, min(tidyEvery, s.cfg.Retention/4), s.tidy); return nil })
+	case <-groupCtx.Done():
+	}
+	return unlessStopped(ctx, group.Wait())
+}
+
+// apply brings the view up to date with one record.
+func (s *Scheduler) apply(record *queue.Record) {
+	s.mu.Lock()
+	s.position = record.Seq
+	s.space.stored(record)
+	job := s.backlog.Get(record.Origin)
+	switch {
+	case record.Type == audit.Submitted:
+		s.add(record)
+	case job == nil || job.Key() != record.Key(): // it finished before the checkpoint
+	case record.Type == audit.Finished:
+		s.backlog.Remove(job)
+		s.uncache(job.Origin)
+	case record.Type == audit.Started:
+		s.backlog.Place(job, job.Lane, record.Node)
+		s.uncache(job.Origin)
+	default:
+		s.backlog.Place(job, job.Lane, "")
+		s.noteDeadline(job)
+	}
+	s.mu.Unlock()
+
+	s.poke()
+	if record.Type == audit.Finished {
+		s.waiters.finish(record)
+	}
+	select {
+	case <-s.ready:
+		if s.cfg.Observe != nil {
+			s.cfg.Observe(record)
+		}
+	default:
+	}
+}
+
+func (s *Scheduler) add(record *queue.Record) {
+	request := record.Request
+	job := &backlog.Job{
+		Origin: record.Origin, ID: record.Job, Submitted: request.Time, Room: queue.RoomFor(request),
+		Deadline: request.Time.Add(s.cfg.Retention),
+		Group: unique.Make(backlog.Group{
+			Tenant: record.Tenant, Session: record.Session, Batch: request.Priority == jobs.Batch, Need: queue.NeedOf(request),
+			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,
+		}),
+	}
+	if !request.Deadline.IsZero() && request.Deadline.Before(job.Deadline) {
+		job.Deadline = request.Deadline
+	}
+	s.backlog.Add(job)
+	s.noteDeadline(job)
+	if data := record.Encoded(); s.cachedBytes+len(data) <= maxCached {
+		s.cached[job.Origin] = data
+		s.cachedBytes += len(data)
+	}
+}
+
+func (s *Scheduler) uncache(origin uint64) []byte {
+	data := s.cached[origin]
+	delete(s.cached, origin)
+	s.cachedBytes -= len(data)
+	return data
+}
+
+func (s *Scheduler) poke() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Unfinished reports whether the job that a record belongs to has no result yet,
+// and whether a worker is running it.
+func (s *Scheduler) Unfinished(record *queue.Record) (unfinished, running bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	job := s.backlog.Get(record.Origin)
+	return job != nil || record.Origin > s.position, job != nil && job.Holder != ""
+}
+
+// Depth is the unfinished jobs of one kind.
+type Depth struct {
+	Queued, Running int
+	Oldest          time.Time // when the oldest queued job was submitted
+}
+
+// Kind is what [Scheduler.Depths] tells jobs apart by.
+type Kind struct {
+	Language  string
+	Isolation jobs.Isolation
+	Batch     bool
+}
+
+// Depths counts the unfinished jobs.
+func (s *Scheduler) Depths() map[Kind]Depth {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	depths := map[Kind]Depth{}
+	for job := range s.backlog.All() {
+		group := job.Group.Value()
+		kind := Kind{group.Need.Language, group.Need.Isolation, group.Batch}
+		depth := depths[kind]
+		if job.Holder != "" {
+			depth.Running++
+		} else if depth.Queued++; depth.Queued == 1 || job.Submitted.Before(depth.Oldest) {
+			depth.Oldest = job.Submitted
+		}
+		depths[kind] = depth
+	}
+	return depths
+}
+
+func every(ctx context.Context, interval time.Duration, do func(context.Context)) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do(ctx)
+		}
+	}
+}
+
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // whatever failed did so because it was told to stop
+	}
+	return err
+}
+
+// warn logs the failure of a chore that will be tried again.
+func (s *Scheduler) warn(ctx context.Context, chore string, err error) {
+	if unlessStopped(ctx, err) != nil {
+		s.cfg.Logger.WarnContext(ctx, "a chore failed and will be tried again", "chore", chore, "error", err)
+	}
+}

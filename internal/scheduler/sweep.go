@@ -1,0 +1,146 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-fleet/mayfly/internal/backlog"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+const (
+	sweepEvery = 200 * time.Millisecond
+	sweepBatch = 2048 // jobs ended in one sweep
+	sweepWidth = 16   // and how many at a time
+	tidyEvery  = 10 * time.Second
+)
+
+// sweep ends the jobs that can no longer start in time, and the attempts whose
+// workers are gone.
+func (s *Scheduler) sweep(ctx context.Context) {
+	overdue, orphaned := s.findOverdue(time.Now())
+	var group errgroup.Group
+	group.SetLimit(sweepWidth)
+	for _, job := range overdue {
+		group.Go(func() error { return s.end(ctx, job, s.expire) })
+	}
+	for _, job := range orphaned {
+		group.Go(func() error { return s.end(ctx, job, lose(job.Holder)) })
+	}
+	s.warn(ctx, "end overdue jobs", group.Wait())
+}
+
+func (s *Scheduler) findOverdue(now time.Time) (overdue, orphaned []backlog.Job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.roll.leads() || !s.space.reachable {
+		return nil, nil
+	}
+	for job := range s.backlog.Out() {
+		if job.Holder != "" && s.roll.lost(job.Holder) {
+			orphaned = append(orphaned, *job)
+		}
+	}
+	if s.nextDue.IsZero() || now.Before(s.nextDue) {
+		return nil, orphaned
+	}
+	s.nextDue = time.Time{}
+	for job := range s.backlog.All() {
+		if job.Holder != "" {
+			continue
+		}
+		if s.noteDeadline(job); !now.Before(job.Deadline) && len(overdue) < sweepBatch {
+			overdue = append(overdue, *job)
+		}
+	}
+	return overdue, orphaned
+}
+
+func (s *Scheduler) noteDeadline(job *backlog.Job) {
+	if s.nextDue.IsZero() || job.Deadline.Before(s.nextDue) {
+		s.nextDue = job.Deadline
+	}
+}
+
+// end applies step to a job as the log has it, which the view may trail.
+func (s *Scheduler) end(ctx context.Context, seen backlog.Job, step func(context.Context, *queue.Job) error) error {
+	stepCtx, cancel := context.WithTimeout(ctx, choreTimeout)
+	defer cancel()
+	job, err := s.load(stepCtx, seen)
+	if job == nil {
+		return err
+	}
+	if err := step(stepCtx, job); !errors.Is(err, queue.ErrSuperseded) {
+		return err
+	}
+	return nil
+}
+
+// load returns a job of the view as the log has it, and nil if it is finished.
+// One that the log has lost or cannot read leaves the view, so that it cannot
+// hold up the others.
+func (s *Scheduler) load(ctx context.Context, seen backlog.Job) (*queue.Job, error) {
+	job, err := s.cfg.Queue.Load(ctx, seen.Key())
+	if errors.Is(err, queue.ErrNotFound) || errors.Is(err, queue.ErrCorrupt) && !errors.Is(err, queue.ErrNewerFormat) {
+		s.cfg.Logger.ErrorContext(ctx, "the log has lost a job", "tenant", seen.Key().Tenant, "job", seen.ID, "error", err)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if job := s.backlog.Get(seen.Origin); job != nil {
+			s.backlog.Remove(job)
+			s.uncache(job.Origin)
+		}
+		return nil, nil
+	}
+	if err != nil || job.Final() {
+		return nil, err
+	}
+	return job, nil
+}
+
+func (s *Scheduler) expire(ctx context.Context, job *queue.Job) error {
+	if job.Running() {
+		return nil
+	}
+	reason := queue.MissedDeadline
+	if !job.Overdue(time.Now()) {
+		reason = fmt.Sprintf("it waited for %v, which is as long as jobs are kept", s.cfg.Retention)
+	}
+	if obstacle := s.Obstacle(queue.NeedOf(job.Request)); obstacle != "" {
+		reason += ": " + obstacle
+	}
+	return job.Expire(ctx, reason)
+}
+
+func lose(worker string) func(context.Context, *queue.Job) error {
+	return func(ctx context.Context, job *queue.Job) error {
+		if !job.Running() || job.Last.Node != worker || job.StillHeld(ctx) {
+			return nil
+		}
+		return job.Lose(ctx)
+	}
+}
+
+// tidy saves where a starting dispatcher must read from, and applies the
+// retention.
+func (s *Scheduler) tidy(ctx context.Context) {
+	s.mu.Lock()
+	leads, checkpoint := s.roll.leads(), s.position+1
+	for job := range s.backlog.All() {
+		checkpoint = min(checkpoint, job.Origin)
+	}
+	s.mu.Unlock()
+	if !leads {
+		return
+	}
+	choreCtx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := s.cfg.Queue.SaveCheckpoint(choreCtx, checkpoint); err != nil {
+		s.warn(ctx, "save the checkpoint", err)
+		return
+	}
+	s.warn(ctx, "apply the retention", s.cfg.Queue.Prune(choreCtx, time.Now().Add(-s.cfg.Retention), checkpoint))
+}

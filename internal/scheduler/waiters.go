@@ -1,0 +1,43 @@
+package scheduler
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+type waiters struct {
+	mu    sync.Mutex
+	byJob map[queue.Key][]chan *queue.Record
+}
+
+// Watch returns a channel that receives a job's final record, if that is stored
+// between now and the call to stop. Watch first and look second, and no result
+// is missed.
+func (s *Scheduler) Watch(key queue.Key) (final <-chan *queue.Record, stop func()) {
+	w, waiter := &s.waiters, make(chan *queue.Record, 1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.byJob == nil {
+		w.byJob = map[queue.Key][]chan *queue.Record{}
+	}
+	w.byJob[key] = append(w.byJob[key], waiter)
+	return waiter, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.byJob[key] = slices.DeleteFunc(w.byJob[key], func(other chan *queue.Record) bool { return other == waiter })
+		if len(w.byJob[key]) == 0 {
+			delete(w.byJob, key)
+		}
+	}
+}
+
+func (w *waiters) finish(record *queue.Record) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, waiter := range w.byJob[record.Key()] {
+		waiter <- record
+	}
+	delete(w.byJob, record.Key())
+}
