@@ -28,13 +28,13 @@ local function alive(packed)
 end
 
 local function read_ledger(index, scope, packed)
+  local asked = quotas:sub((index - 1) * QUOTA_SIZE + 1, index * QUOTA_SIZE)
+  local max_jobs, max_rate, max_cpu, max_leases = struct.unpack(QUOTA, asked)
   local l = {
-    scope = scope, key = KEYS[index], leases = KEYS[index + 2],
-    asked = quotas:sub((index - 1) * QUOTA_SIZE + 1, index * QUOTA_SIZE),
-    jobs = 0, cpu = 0, rate = 0, buckets = '',
+    scope = scope, key = KEYS[index], leases = KEYS[index + 2], asked = asked,
+    max_jobs = max_jobs, max_rate = max_rate, max_cpu = max_cpu, max_leases = max_leases,
+    jobs = 0, cpu = 0, rate = 0, quota = asked, buckets = '',
   }
-  l.max_jobs, l.max_rate, l.max_cpu, l.max_leases = struct.unpack(QUOTA, l.asked)
-  l.quota = l.asked
   if alive(packed) then
     local _, at
     _, l.jobs, l.cpu, l.rate, l.quota, at = struct.unpack(LEDGER, packed)
@@ -59,7 +59,7 @@ end
 -- A total stops at zero, because what is given back may predate the ledger.
 local function write_ledger(l)
   local head = struct.pack(LEDGER, now + idle, math.max(l.jobs, 0), math.max(l.cpu, 0), l.rate, l.quota)
-  redis.call('SET', l.key, head .. l.buckets, 'PX', idle)
+  redis.call('SET', l.key, head .. l.buckets, 'PX', ARGV[1])
 end
 
 local function write_mark(life)
