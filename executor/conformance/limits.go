@@ -54,7 +54,7 @@ for _ in range(30):
 	{"address space is free", python("import mmap\nmmap.mmap(-1, 8 << 30, flags=mmap.MAP_PRIVATE, prot=0)"), want{}},
 
 	{"pids", limited(jobs.Limits{Pids: 20}, python(countPids)), want{stdout: "20\n"}},
-	{"the default pids", python(countPids), want{stdout: "64\n"}},
+	{"the default pids", limited(jobs.Limits{MemoryMB: 1024}, python(countPids)), want{stdout: "64\n"}},
 	{"one pid", limited(jobs.Limits{Pids: 1}, python(countPids)), want{stdout: "1\n"}},
 
 	{"disk", limited(jobs.Limits{DiskMB: 4}, bash(`

@@ -1,0 +1,120 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const (
+	fakeStart      = 100 * time.Millisecond
+	fakeRun        = 10 * time.Millisecond
+	fakeOverheadMB = 10
+)
+
+var errFake = errors.New("broken")
+
+// fakeBackend takes time, on a test's fake clock, and runs nothing. A program
+// whose last argument is "hang" lasts until it is cancelled.
+type fakeBackend struct {
+	mu     sync.Mutex
+	boxes  []*fakeBox
+	starts int
+	fail   bool
+	delay  time.Duration // of a start, beyond fakeStart
+}
+
+type fakeBox struct {
+	backend   *fakeBackend
+	id        string
+	shape     Shape
+	done      chan struct{}
+	die       func()
+	deaf      bool // dead, but Done does not show it
+	runs      int
+	destroyed bool
+}
+
+func (b *fakeBackend) Check(context.Context) error { return nil }
+func (b *fakeBackend) Reap(context.Context) error  { return nil }
+
+func (b *fakeBackend) Node() Node {
+	return Node{Backend: "fake", Isolation: jobs.Container, CPUs: 2, OverheadMB: fakeOverheadMB}
+}
+
+func (b *fakeBackend) Prepare(_ context.Context, lang Language) (Image, error) {
+	return Image{Ref: lang.Image}, nil
+}
+
+func (b *fakeBackend) with(f func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f()
+}
+
+func (b *fakeBackend) Start(ctx context.Context, _ Image, shape Shape) (Sandbox, error) {
+	var takes time.Duration
+	b.with(func() { b.starts, takes = b.starts+1, fakeStart+b.delay })
+	if err := pause(ctx, takes); err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.fail {
+		return nil, errFake
+	}
+	box := &fakeBox{backend: b, id: strconv.Itoa(len(b.boxes)), shape: shape, done: make(chan struct{})}
+	box.die = sync.OnceFunc(func() { close(box.done) })
+	b.boxes = append(b.boxes, box)
+	return box, nil
+}
+
+func (b *fakeBackend) alive() (boxes []*fakeBox) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, box := range b.boxes {
+		if !box.destroyed {
+			boxes = append(boxes, box)
+		}
+	}
+	return boxes
+}
+
+func (s *fakeBox) ID() string            { return s.id }
+func (s *fakeBox) Done() <-chan struct{} { return s.done }
+
+func (s *fakeBox) Put(context.Context, []File) error {
+	if s.deaf {
+		return errFake
+	}
+	return nil
+}
+
+func (s *fakeBox) Run(ctx context.Context, cmd Command) (Outcome, error) {
+	s.backend.with(func() { s.runs++ })
+	takes, start := fakeRun, time.Now()
+	if cmd.Args[len(cmd.Args)-1] == "hang" {
+		takes = time.Hour
+	}
+	err := pause(ctx, takes)
+	return Outcome{CPU: time.Since(start)}, err
+}
+
+func (s *fakeBox) Destroy(context.Context) error {
+	s.die()
+	s.backend.with(func() { s.destroyed = true })
+	return nil
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
