@@ -148,10 +148,10 @@ func (r *run) exit(frame wire.Frame) error {
 // record takes the guest's figures as far as they are possible.
 func (r *run) record(usage wire.Usage) {
 	elapsed := time.Since(r.started)
-	cores := time.Duration(r.conn.setup.MilliCPUs/1000 + 1)
+	cores := r.conn.setup.MilliCPUs/1000 + 1
 	o := &r.outcome
 	o.Wall = max(o.Wall, min(usage.Wall, elapsed))
-	o.CPU = max(o.CPU, min(usage.CPU, (elapsed+time.Second)*cores))
+	o.CPU = max(o.CPU, min(usage.CPU, (elapsed+time.Second)*time.Duration(cores)))
 	o.PeakMemory = max(o.PeakMemory, min(usage.PeakMemory, r.conn.setup.Memory))
 }
 
