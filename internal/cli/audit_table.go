@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+const (
+	timeLayout = "2006-01-02 15:04:05.000Z"
+	// Long inputs are shown in part, and the report says so.
+	shownLines = 40
+	shownRunes = 200
+)
+
+// table aligns rows of users' text.
+type table struct {
+	text    strings.Builder
+	columns tabwriter.Writer
+}
+
+func newTable() *table {
+	t := new(table)
+	t.columns.Init(&t.text, 0, 0, 2, ' ', 0)
+	return t
+}
+
+func (t *table) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = harmless(cell)
+	}
+	fmt.Fprintln(&t.columns, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
+}
+
+// field adds a named value, unless it is empty.
+func (t *table) field(name, value string) {
+	if value != "" {
+		t.row(name, value)
+	}
+}
+
+// excerpt adds the start of some lines, each behind a bar so that none can pass
+// for part of the report.
+func (t *table) excerpt(data []byte) {
+	shown := 0
+	for line := range strings.Lines(string(data)) {
+		if shown++; shown > shownLines {
+			continue
+		}
+		line = strings.TrimSuffix(line, "\n")
+		if start := fmt.Sprintf("%.*s", shownRunes, line); start != line {
+			line = start + "…"
+		}
+		t.row("", "| "+strings.ReplaceAll(line, "\t", "    "))
+	}
+	if shown > shownLines {
+		t.row("", "and "+count(shown-shownLines, "more line"))
+	}
+}
+
+func (t *table) String() string {
+	t.columns.Flush()
+	return t.text.String()
+}
+
+// jobReport describes a job from its trail, which is not empty, and its request.
+func jobReport(trail []audit.Entry, job *jobs.Job) string {
+	t, first, last := newTable(), trail[0], trail[len(trail)-1]
+	t.field("Job", first.Job)
+	t.field("Session", first.Session)
+	t.field("Tenant", first.Tenant)
+	if first.Type == audit.Submitted { // else the start of the trail has expired
+		t.field("Submitted by", first.Actor)
+	}
+	if o := last.Outcome; o != nil {
+		t.field("Outcome", outcome(o))
+		t.field("Image", o.Sandbox.Image)
+		t.field("Sandbox", sandbox(o.Sandbox))
+	} else {
+		t.field("Outcome", "none yet")
+	}
+	if request := cmp.Or(first.Request, last.Request); request != nil {
+		describeRequest(t, request, job)
+	}
+
+	t.row()
+	t.row("TIME", "AFTER", "EVENT", "NODE", "DETAIL")
+	for _, e := range trail {
+		after := e.Time.Sub(first.Time).Round(time.Millisecond)
+		t.row(e.Time.UTC().Format(timeLayout), after.String(), string(e.Type), e.Node, detail(e.Event))
+	}
+	return t.String()
+}
+
+func describeRequest(t *table, r *audit.Request, job *jobs.Job) {
+	t.field("Language", r.Language)
+	t.field("Policy", fmt.Sprintf("%s, %s priority, isolation at least %s", r.Policy, r.Priority, r.Isolation))
+	t.field("Limits", limits(r.Limits))
+	if !r.Deadline.IsZero() {
+		t.field("Deadline", r.Deadline.UTC().Format(timeLayout))
+	}
+	t.field("Trace", r.TraceID())
+	for _, name := range slices.Sorted(maps.Keys(r.Labels)) {
+		t.field("Label", name+"="+r.Labels[name])
+	}
+	if len(job.Args) > 0 {
+		t.field("Arguments", fmt.Sprintf("%q", job.Args))
+	}
+	// Values are left out: they are where secrets go.
+	t.field("Variables", strings.Join(slices.Sorted(maps.Keys(job.Env)), ", "))
+	for _, f := range job.Files {
+		t.field("File", fmt.Sprintf("%s (%s)", f.Path, count(len(f.Bytes()), "byte")))
+	}
+	t.field("Code", "sha256:"+r.Code)
+	t.excerpt([]byte(job.Code))
+	if r.Stdin != "" {
+		t.field("Input", "sha256:"+r.Stdin)
+		t.excerpt(job.Input())
+	}
+}
+
+// A session's table is printed as it is read, so its columns have fixed widths.
+const sessionColumns = "%-24s  %-26s  %-11s  %s\n"
+
+func sessionHeader() string { return fmt.Sprintf(sessionColumns, "TIME", "JOB", "EVENT", "DETAIL") }
+
+func sessionRow(e audit.Event) string {
+	parts := []string{detail(e)}
+	switch {
+	case e.Type == audit.Submitted && e.Request != nil:
+		r := e.Request
+		parts = append(parts, r.Language+" code "+short(r.Code))
+		if r.Stdin != "" {
+			parts = append(parts, "input "+short(r.Stdin))
+		}
+		if r.Files > 0 {
+			parts = append(parts, count(r.Files, "file"))
+		}
+		parts = append(parts, limits(r.Limits))
+	case e.Outcome == nil:
+		parts = append(parts, "on "+e.Node)
+	case e.Outcome.Sandbox.Image != "":
+		parts = append(parts, "image "+short(e.Outcome.Sandbox.Image))
+	}
+	return fmt.Sprintf(sessionColumns, e.Time.UTC().Format(timeLayout), harmless(e.Job), harmless(string(e.Type)), harmless(list(parts)))
+}
+
+func detail(e audit.Event) string {
+	var parts []string
+	if e.Attempt > 0 {
+		parts = append(parts, fmt.Sprintf("attempt %d", e.Attempt))
+	}
+	if o := e.Outcome; o != nil {
+		u := o.Usage
+		parts = append(parts, outcome(o), fmt.Sprintf("queued %dms, ran %dms, CPU %dms, memory %s",
+			u.QueuedMS, u.WallMS, u.CPUMS, units.BytesSize(float64(u.MemoryPeakBytes))))
+	}
+	if e.Actor != "" {
+		parts = append(parts, "by "+e.Actor)
+	}
+	return list(append(parts, e.Reason))
+}
+
+func list(parts []string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(p string) bool { return p == "" }), "; ")
+}
+
+func outcome(o *audit.Outcome) string {
+	switch {
+	case o.ExitCode != nil:
+		return fmt.Sprintf("%s, exit code %d", o.Status, *o.ExitCode)
+	case o.Signal != nil:
+		return fmt.Sprintf("%s, %s", o.Status, *o.Signal)
+	default:
+		return string(o.Status)
+	}
+}
+
+func sandbox(s jobs.Sandbox) string {
+	if s.ID == "" {
+		return ""
+	}
+	start := "cold"
+	if s.Warm {
+		start = "warm"
+	}
+	return fmt.Sprintf("%s (%s, %s isolation, %s)", s.ID, s.Backend, s.Isolation, start)
+}
+
+func limits(l jobs.Limits) string {
+	text := fmt.Sprintf("timeout %v, memory %dMiB, cpus %g, pids %d, disk %dMiB, output %s",
+		l.Timeout(), l.MemoryMB, l.CPUs, l.Pids, l.DiskMB, units.BytesSize(float64(l.OutputBytes)))
+	if l.CPUMS > 0 {
+		text += fmt.Sprintf(", CPU time %v", l.CPUTime())
+	}
+	return text
+}
+
+// short returns the start of a digest.
+func short(digest string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256:")) }

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+const (
+	eraseLine = "\r\x1b[K"
+	// noticeEvery keeps many jobs that wait for one cause from each saying so.
+	noticeEvery = 30 * time.Second
+)
+
+// console is standard error: messages, and on a terminal one line of status below
+// them. It is safe for concurrent use.
+type console struct {
+	out io.Writer
+
+	mu         sync.Mutex
+	statusLine string
+	noticed    time.Time
+}
+
+func newConsole(out io.Writer) *console { return &console{out: out} }
+
+// sayf prints a message as one line of harmless text.
+func (c *console) sayf(format string, args ...any) {
+	message := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; ")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replaceStatus("mayfly: "+harmless(message)+"\n", c.statusLine)
+}
+
+// retrying says why a command is waiting, unless it has just said so.
+func (c *console) retrying(cause error, delay time.Duration) {
+	c.mu.Lock()
+	due := time.Since(c.noticed) >= noticeEvery
+	if due {
+		c.noticed = time.Now()
+	}
+	c.mu.Unlock()
+	if due {
+		c.sayf("%v; trying again in %v", cause, delay.Round(10*time.Millisecond))
+	}
+}
+
+// status shows a line in place of the last one, on a terminal only.
+func (c *console) status(line string) {
+	fd, ok := terminal(c.out)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return
+	}
+	line = harmless(line)
+	if width, _, err := term.GetSize(fd); err == nil && width > 0 && len(line) >= width {
+		line = strings.ToValidUTF8(line[:width-1], "") // a line that wraps cannot be erased
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replaceStatus("", line)
+}
+
+// replaceStatus erases the status, prints text, and shows line. The caller holds mu.
+func (c *console) replaceStatus(text, line string) {
+	if c.statusLine != "" {
+		text = eraseLine + text
+	}
+	c.statusLine = line
+	if text += line; text != "" {
+		fmt.Fprint(c.out, text)
+	}
+}
+
+// terminal returns the descriptor of a stream that is a terminal.
+func terminal(stream any) (fd int, ok bool) {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	fd = int(file.Fd())
+	return fd, term.IsTerminal(fd)
+}

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-fleet/mayfly/internal/input"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// silentStdin is how long standard input may stay open and empty before the user
+// is told that the command is waiting for it.
+const silentStdin = 3 * time.Second
+
+var (
+	byExtension   = map[string]string{".py": "python", ".sh": "bash", ".bash": "bash"}
+	byInterpreter = map[string]string{"python": "python", "sh": "bash", "bash": "bash"}
+)
+
+// job builds the job that the command line describes.
+func (r *runCommand) job(ctx context.Context, cmd *cobra.Command, con *console, args []string) (*jobs.Job, error) {
+	if len(args) == 0 {
+		return nil, errors.New("name the program to run, as in: mayfly run hello.py")
+	}
+	if err := r.fields.check(); err != nil {
+		return nil, err
+	}
+	name := args[0]
+	job := &jobs.Job{ID: cmp.Or(r.id, jobs.NewID()), Args: args[1:]}
+	r.fields.fill(job)
+
+	source, closeSource, err := open(cmd, name)
+	if err != nil {
+		return nil, err
+	}
+	defer closeSource()
+	if job.Code, err = input.Source(interruptible(ctx, source), jobs.MaxRequestBytes); err != nil {
+		return nil, fmt.Errorf("%s: %w", inputName(name), err)
+	}
+	job.Code = cmp.Or(job.Code, "\n") // an empty file is a program, but empty code is a missing field
+	if job.Language == "" {
+		if job.Language, err = languageOf(name, job.Code); err != nil {
+			return nil, err
+		}
+	}
+
+	left := allowance(jobs.MaxRequestBytes - len(job.Code))
+	for _, spec := range r.files {
+		file, err := readFile(spec, &left)
+		if err != nil {
+			return nil, fmt.Errorf("--file %s: %w", spec, err)
+		}
+		job.Files = append(job.Files, file)
+	}
+	if _, typed := terminal(cmd.InOrStdin()); !typed && !r.noStdin && name != "-" {
+		if job.Stdin, job.StdinBase64, err = left.read(awaitStdin(ctx, cmd, con)); err != nil {
+			return nil, fmt.Errorf("standard input: %w", err)
+		}
+	}
+	return job, job.Validate()
+}
+
+// languageOf returns "" for the fleet's default, when nothing hints at another.
+func languageOf(name, code string) (string, error) {
+	extension := filepath.Ext(name)
+	if language, ok := byExtension[strings.ToLower(extension)]; ok {
+		return language, nil
+	}
+	first, _, _ := strings.Cut(code, "\n")
+	interpreter, hasInterpreter := strings.CutPrefix(first, "#!")
+	if !hasInterpreter && extension == "" {
+		return "", nil
+	}
+	for word := range strings.FieldsSeq(interpreter) {
+		if language, ok := byInterpreter[strings.TrimRight(path.Base(word), "0123456789.")]; ok && hasInterpreter {
+			return language, nil
+		}
+	}
+	return "", fmt.Errorf("cannot tell the language of %s; give --language", inputName(name))
+}
+
+// awaitStdin returns standard input once it has something to read or has ended.
+func awaitStdin(ctx context.Context, cmd *cobra.Command, con *console) io.Reader {
+	notice := time.AfterFunc(silentStdin, func() { con.sayf("waiting for standard input to end; --no-stdin runs without it") })
+	defer notice.Stop()
+	stdin := bufio.NewReader(interruptible(ctx, cmd.InOrStdin()))
+	_, _ = stdin.Peek(1) // the pipe behind it repeats any error
+	return stdin
+}
+
+// readFile reads PATH or NAME=PATH. A path below the current folder keeps its
+// place in the workspace, and any other gets its last name.
+func readFile(spec string, left *allowance) (jobs.File, error) {
+	name, local, renamed := strings.Cut(spec, "=")
+	if _, err := os.Stat(spec); err == nil || !renamed {
+		name, local = filepath.Clean(spec), spec
+		if !filepath.IsLocal(name) {
+			name = filepath.Base(name)
+		}
+	}
+	source, err := os.Open(local)
+	if err != nil {
+		return jobs.File{}, err
+	}
+	defer source.Close()
+	file := jobs.File{Path: filepath.ToSlash(name)}
+	file.Content, file.ContentBase64, err = left.read(source)
+	return file, err
+}
+
+// allowance is how many more bytes could fit in a request.
+type allowance int
+
+// read returns all of r as text, or else as bytes. Data with a NUL counts as bytes,
+// since JSON would spend six on each.
+func (a *allowance) read(r io.Reader) (text string, raw []byte, err error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(*a)+1))
+	if err != nil {
+		return "", nil, err
+	}
+	if *a -= allowance(len(data)); *a < 0 {
+		return "", nil, fmt.Errorf("it takes the job over its limit of %d MiB", jobs.MaxRequestBytes>>20)
+	}
+	if utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 {
+		return string(data), nil, nil
+	}
+	return "", data, nil
+}
