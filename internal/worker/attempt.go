@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+)
+
+const (
+	// quotaTimeout bounds one call to the quota store.
+	quotaTimeout = 3 * time.Second
+	// leaseWait is how long a claimed job waits for a concurrency lease. The
+	// dispatcher releases no more than the cap, so one is nearly always free, or is
+	// about to be given up by a job that was cancelled.
+	leaseWait = time.Second
+)
+
+// notRunError means that the program never started, for a reason that will pass.
+// No attempt is spent on it. Its text is meant for the submitter.
+type notRunError string
+
+func (e notRunError) Error() string { return string(e) }
+
+// attempt runs a job that this worker has just claimed, charges its session, and
+// records how the attempt ended.
+func (t *turn) attempt(job *queue.Job, waiting *queue.Record) (err error) {
+	started := job.Last
+	ctx, stop := context.WithCancelCause(t.life.work)
+	defer stop(nil)
+	t.claim.Store(&claim{started, job.Quota(), stop})
+	ctx, span := t.cfg.Tracer.Process(ctx, job.Request, &waiting.Event, &started.Event)
+
+	result, runErr := t.execute(ctx, job)
+	if runErr != nil && ctx.Err() != nil {
+		runErr = context.Cause(ctx)
+	} else if _, notRun := errors.AsType[notRunError](runErr); runErr != nil && !notRun {
+		t.cfg.Logger.WarnContext(ctx, "an attempt failed", "tenant", started.Tenant, "job", started.Job, "attempt", started.Attempt, "error", runErr)
+		// Look before the slot is free, so that a sick worker pulls nothing more.
+		if !t.health.check(ctx) && result.Sandbox.ID == "" {
+			runErr = notRunError("worker " + t.cfg.Name + " could not start a sandbox")
+		}
+	}
+	t.share.release()
+	defer func() { span.End(errors.Join(runErr, err)) }()
+
+	// The charge comes first. If the worker dies before the result is stored, the
+	// next attempt's charge replaces it, so the session pays for the attempt that
+	// counted. And whoever sees a result finds its lease already free.
+	if err := t.settle(job, result, runErr); err != nil {
+		return err
+	}
+	store := t.cfg.Tracer.Store(ctx, &started.Event)
+	err = t.record(job, result, runErr)
+	store.End(err)
+	return err
+}
+
+// execute always returns a result, which with an error holds only the usage.
+func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error) {
+	if need := queue.NeedOf(job.Request); !t.offer.Meets(need) {
+		return new(jobs.Result), fmt.Errorf("the job needs %+v, and this worker offers %+v", need, t.offer)
+	}
+	if err := t.acquire(ctx, job); err != nil {
+		if denied, ok := errors.AsType[*ratelimit.Denied](err); ok {
+			return &jobs.Result{Status: jobs.OverQuota, Reason: denied.Error()}, nil
+		}
+		return new(jobs.Result), err
+	}
+	program, err := job.Program(ctx)
+	if err != nil {
+		return new(jobs.Result), err
+	}
+	ctx, span := t.cfg.Tracer.Execute(ctx, &job.Last.Event, program)
+	result, err := t.cfg.Runner.Run(ctx, program)
+	result.Sandbox.Worker = t.cfg.Name
+	span.Report(result)
+	span.End(err)
+	return result, err
+}
+
+// acquire has the last word on the job's quotas. It returns a
+// [*ratelimit.Denied] only for a budget that is spent for good.
+func (t *turn) acquire(ctx context.Context, job *queue.Job) error {
+	for giveUp := time.Now().Add(leaseWait); ; {
+		callCtx, cancel := context.WithTimeout(ctx, quotaTimeout)
+		err := t.cfg.Quotas.Acquire(callCtx, job.Quota(), job.Last.Index, t.ttl)
+		cancel()
+		switch denied, ok := errors.AsType[*ratelimit.Denied](err); {
+		case err == nil, ok && denied.RetryAfter == 0:
+			return err
+		case !ok:
+			t.health.check(ctx)
+			return notRunError("the quota store is unreachable")
+		case time.Now().After(giveUp) || !pause(ctx, 20*time.Millisecond):
+			return notRunError(denied.Error())
+		}
+	}
+}
+
+// settle ends the lease. A session pays for a program that ran to its verdict or
+// was cancelled, and never for the fleet's faults. A charge waits for the store
+// for as long as it takes, while a mere lease can be left to lapse.
+func (t *turn) settle(job *queue.Job, result *jobs.Result, runErr error) error {
+	var cpu time.Duration
+	if runErr == nil || errors.Is(runErr, errClaimLost) {
+		cpu = time.Duration(result.Usage.CPUMS) * time.Millisecond
+	}
+	for {
+		ctx, cancel := context.WithTimeout(t.life.flush, quotaTimeout)
+		err := t.cfg.Quotas.Settle(ctx, job.Quota(), t.claim.Load().started.Index, cpu)
+		cancel()
+		if err == nil || runErr != nil && cpu == 0 {
+			return nil
+		}
+		if !pause(t.life.flush, 200*time.Millisecond) {
+			return fmt.Errorf("charge the session: %w", err)
+		}
+	}
+}
+
+// record writes the end of the attempt. If the claim was lost, the log refuses
+// it. The cause of a fault stays in the worker's log, since it may name paths of
+// the host.
+func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
+	ctx := t.life.flush
+	switch notRun, ok := errors.AsType[notRunError](runErr); {
+	case runErr == nil:
+		return job.Finish(ctx, result)
+	case ok:
+		return job.Interrupt(ctx, string(notRun))
+	case errors.Is(runErr, errDraining):
+		return job.Interrupt(ctx, "worker "+t.cfg.Name+" shut down")
+	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost):
+		return job.Fault(ctx, "worker "+t.cfg.Name+" lost contact with the queue")
+	default:
+		return job.Fault(ctx, "the sandbox on worker "+t.cfg.Name+" failed")
+	}
+}

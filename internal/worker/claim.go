@@ -1,0 +1,92 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+)
+
+// Why a running job is stopped.
+var (
+	errClaimLost = errors.New("the job was cancelled or taken over")
+	errCutOff    = errors.New("the worker lost contact with the queue")
+	errDraining  = errors.New("the worker shut down")
+)
+
+// claims is the turns under way on this worker, by their job's origin.
+type claims struct{ turns sync.Map }
+
+func (c *claims) Holds(origin uint64) bool {
+	_, held := c.turns.Load(origin)
+	return held
+}
+
+func (c *claims) Recheck(origin uint64) {
+	if recheck, held := c.turns.Load(origin); held {
+		signal(recheck.(chan struct{}))
+	}
+}
+
+// add registers a turn, unless the job has one. The channel fires when the claim
+// may have ended.
+func (c *claims) add(origin uint64) (recheck <-chan struct{}, ok bool) {
+	fresh := make(chan struct{}, 1)
+	_, taken := c.turns.LoadOrStore(origin, fresh)
+	return fresh, !taken
+}
+
+func (c *claims) remove(origin uint64) { c.turns.Delete(origin) }
+
+// claim is what must be kept alive while an attempt runs.
+type claim struct {
+	started *queue.Record
+	quota   ratelimit.Job
+	stop    context.CancelCauseFunc // kills the sandbox
+}
+
+// keep renews the turn's ticket until ctx ends. Once there is a claim, it renews
+// the lease too, and stops the attempt if the log says that the claim has ended.
+//
+// It also stops an attempt that it cannot confirm for two claim lifetimes: after
+// one the job may be running elsewhere, and the second lets NATS restart.
+func (t *turn) keep(ctx context.Context, recheck <-chan struct{}) {
+	interval := t.ttl / 4
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for confirmed := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-recheck:
+		}
+		t.ticket.Renew()
+		if claim := t.claim.Load(); claim == nil || t.confirm(ctx, claim, interval) {
+			confirmed = time.Now()
+		} else if time.Since(confirmed) > 2*t.ttl {
+			claim.stop(errCutOff)
+		}
+	}
+}
+
+// confirm reports whether the log answered.
+func (t *turn) confirm(ctx context.Context, c *claim, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	renewing.Go(func() {
+		if err := t.cfg.Quotas.Renew(ctx, c.quota, c.started.Index, t.ttl); err != nil {
+			t.cfg.Logger.DebugContext(ctx, "cannot renew a lease", "job", c.started.Job, "error", err)
+		}
+	})
+	last, err := t.cfg.Queue.Last(ctx, c.started.Key())
+	if err == nil && last.Seq != c.started.Seq {
+		c.stop(errClaimLost)
+	}
+	return err == nil
+}

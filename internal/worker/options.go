@@ -1,0 +1,27 @@
+package worker
+
+import (
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/mayfly-fleet/mayfly/internal/command"
+)
+
+// DefaultDrain is how long running jobs get to finish at shutdown. With the time
+// to store their results, it fits the 30 s that orchestrators usually allow.
+const DefaultDrain = 25 * time.Second
+
+// Options are the settings that an operator chooses. Zero is the default of each.
+type Options struct {
+	Slots  int
+	Memory int64 // bytes
+	Drain  time.Duration
+}
+
+// Flags defines a flag for each option.
+func (o *Options) Flags(flags *pflag.FlagSet) {
+	flags.IntVar(&o.Slots, "slots", 0, "most jobs at once (default: one for each core)")
+	command.SizeVar(flags, &o.Memory, "max-memory", 0, "memory for all running jobs together (default: four fifths of the node's)")
+	flags.DurationVar(&o.Drain, "drain", DefaultDrain, "how long running jobs get to finish at shutdown")
+}

@@ -1,0 +1,108 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+const (
+	// fitTime is how long a job larger than the usual waits here for its share
+	// before other workers are offered it.
+	fitTime = 2 * time.Second
+	// retryDelay is how long a job that could not run stays out of workers' way.
+	retryDelay = time.Second
+)
+
+// errElsewhere means that another worker is running the job.
+var errElsewhere = errors.New("the job is running elsewhere")
+
+// turn is what a worker does with one ticket.
+type turn struct {
+	*Worker
+	life   lifetimes
+	ticket *queue.Ticket
+	share  *share
+	ttl    time.Duration
+	claim  atomic.Pointer[claim]
+}
+
+// run takes the job as far as it can. This is the one place that decides what
+// becomes of a ticket, and it discards one only when the log holds the result.
+func (t *turn) run() {
+	defer t.share.release()
+	origin := t.ticket.Origin()
+	recheck, first := t.claims.add(origin)
+	if !first {
+		return // delivered again while it runs here, and that turn sees to it
+	}
+	ctx, stopKeeping := context.WithCancel(t.life.flush)
+	var keeping sync.WaitGroup
+	keeping.Go(func() { t.keep(ctx, recheck) })
+
+	job, err := t.ticket.Job(t.life.work)
+	if err == nil {
+		err = t.advance(job)
+	}
+
+	stopKeeping()
+	keeping.Wait()
+	t.claims.remove(origin)
+	switch {
+	case job != nil && job.Final():
+		t.ticket.Done()
+	case errors.Is(err, errElsewhere), errors.Is(err, queue.ErrSuperseded):
+		t.ticket.Return(t.ttl)
+	case t.life.intake.Err() != nil, errors.Is(err, errNoFit):
+		t.ticket.Return(0)
+	case err == nil:
+		t.ticket.Return(retryDelay)
+	case errors.Is(err, queue.ErrNotFound), errors.Is(err, queue.ErrCorrupt) && !errors.Is(err, queue.ErrNewerFormat):
+		t.cfg.Logger.Error("discarding the ticket of a job that the log has lost", "origin", origin, "error", err)
+		t.ticket.Done()
+	default:
+		t.cfg.Logger.Error("returning a job", "origin", origin, "error", err)
+		t.ticket.Return(retryDelay)
+	}
+}
+
+var errNoFit = errors.New("the job does not fit here now")
+
+// advance gets the job claimed, whatever state it finds it in, and attempts it.
+func (t *turn) advance(job *queue.Job) error {
+	ctx := t.life.work
+	for !job.Final() {
+		var err error
+		switch waiting := job.Last; {
+		case job.Running() && job.Last.Node != t.cfg.Name && job.StillHeld(ctx):
+			return errElsewhere
+		case job.Running():
+			err = job.Lose(ctx)
+		case job.Overdue(time.Now()):
+			err = job.Expire(ctx, queue.MissedDeadline)
+		default:
+			if err = t.start(job); err == nil {
+				return t.attempt(job, waiting)
+			}
+		}
+		if err != nil && !errors.Is(err, queue.ErrSuperseded) {
+			return err
+		}
+	}
+	return nil
+}
+
+// start waits for the job's share of the node, and claims it.
+func (t *turn) start(job *queue.Job) error {
+	ctx, cancel := context.WithTimeout(t.life.intake, fitTime)
+	defer cancel()
+	err := t.share.resize(ctx, reserved(job.Request.Limits, t.info.OverheadMB))
+	if err != nil || t.life.intake.Err() != nil || job.Overdue(time.Now()) {
+		return errNoFit
+	}
+	return job.Start(t.life.work)
+}

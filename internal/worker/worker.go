@@ -1,0 +1,193 @@
+// Package worker pulls jobs from the queue, runs them, and stores their results.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/tracing"
+)
+
+// flushTime is how long results may take to store once jobs have been stopped.
+const flushTime = 4 * time.Second
+
+// Runner runs jobs in sandboxes. [*executor.Executor] is one.
+type Runner interface {
+	Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
+	Check(ctx context.Context) error
+	Info() executor.Info
+	Stats() executor.Stats
+}
+
+// Config configures a [Worker].
+type Config struct {
+	Options
+	Name   string
+	Queue  *queue.Queue
+	Quotas ratelimit.Store
+	Runner Runner
+	Tracer *tracing.Tracer
+	Logger *slog.Logger
+}
+
+// Worker runs jobs on one node.
+type Worker struct {
+	cfg      Config
+	info     executor.Info
+	offer    queue.Offer
+	capacity *capacity
+	health   *health
+	claims   claims
+	changed  chan struct{} // the heartbeat has news
+	joined   atomic.Bool
+	draining atomic.Bool
+}
+
+// New returns a worker that does nothing until it is run.
+func New(cfg Config) (*Worker, error) {
+	info := cfg.Runner.Info()
+	if cfg.Slots < 0 || cfg.Memory < 0 || cfg.Drain < 0 {
+		return nil, errors.New("--slots, --max-memory and --drain cannot be negative")
+	}
+	cfg.Slots = cmp.Or(cfg.Slots, int(math.Ceil(info.CPUs)))
+	cfg.Drain = cmp.Or(cfg.Drain, DefaultDrain)
+	// More slots than cores is the operator's wish to share cores among jobs.
+	total := resources{int64(1000 * max(info.CPUs, float64(cfg.Slots))), cmp.Or(cfg.Memory>>20, info.MemoryMB*4/5)}
+	largest := total.memoryMB - info.OverheadMB
+	if largest < jobs.MinLimits().MemoryMB || total.memoryMB > info.MemoryMB {
+		return nil, fmt.Errorf("--max-memory is %d MiB, and must be between %d and the node's %d",
+			total.memoryMB, jobs.MinLimits().MemoryMB+info.OverheadMB, info.MemoryMB)
+	}
+	if largest > 4<<10 {
+		largest -= largest % (1 << 10) // so that like nodes make the same offer
+	}
+	w := &Worker{
+		cfg: cfg, info: info, changed: make(chan struct{}, 1),
+		offer:    queue.Offer{Isolation: info.Isolation, Languages: info.Languages, CPUs: info.CPUs, MemoryMB: largest},
+		capacity: newCapacity(cfg.Slots, total, reserved(jobs.DefaultLimits(), info.OverheadMB)),
+	}
+	w.health = newHealth(cfg, w.announce)
+	return w, nil
+}
+
+// Offer returns the jobs that the worker can run.
+func (w *Worker) Offer() queue.Offer { return w.offer }
+
+// Ready says why the worker takes no jobs, and is nil if it does.
+func (w *Worker) Ready() error {
+	switch sick := w.health.sickness(); {
+	case w.draining.Load():
+		return errors.New("the worker is draining")
+	case sick != "":
+		return errors.New(sick)
+	case !w.joined.Load() || !w.cfg.Queue.Connected():
+		return errors.New("the worker is waiting for NATS or for a dispatcher")
+	default:
+		return nil
+	}
+}
+
+// lifetimes are the three contexts of a shutdown, which end in this order.
+type lifetimes struct {
+	intake context.Context // no more jobs are taken
+	work   context.Context // running jobs are stopped and handed back
+	flush  context.Context // nothing more is written
+}
+
+// Run takes jobs until ctx ends, and then drains: running jobs get Drain to
+// finish, and the rest go back to the queue with no attempt spent.
+func (w *Worker) Run(ctx context.Context) error {
+	stopAnswering, err := w.cfg.Queue.AnswerFor(&w.claims)
+	if err != nil {
+		return err
+	}
+	defer stopAnswering()
+
+	flush, stopFlush := context.WithCancel(context.WithoutCancel(ctx))
+	work, stopWork := context.WithCancelCause(flush)
+	defer stopWork(nil)
+	var background, running sync.WaitGroup
+	var announceErr error
+	background.Go(func() { announceErr = w.cfg.Queue.Announce(flush, w.state, w.changed) })
+	background.Go(func() { w.health.watch(ctx) })
+
+	pullErr := w.pull(lifetimes{ctx, work, flush}, &running)
+
+	w.draining.Store(true)
+	w.announce()
+	w.cfg.Logger.InfoContext(ctx, "draining", "running", w.capacity.inUse(), "for", w.cfg.Drain.String())
+	defer time.AfterFunc(w.cfg.Drain, func() { stopWork(errDraining) }).Stop()
+	defer time.AfterFunc(w.cfg.Drain+flushTime, stopFlush).Stop()
+	running.Wait()
+	stopFlush()
+	background.Wait()
+	return errors.Join(pullErr, announceErr)
+}
+
+// pull asks for as many jobs as there is room for, until intake ends.
+func (w *Worker) pull(life lifetimes, running *sync.WaitGroup) error {
+	lane, err := w.cfg.Queue.JoinLane(life.intake, w.offer.Lane())
+	if life.intake.Err() != nil {
+		return nil //nolint:nilerr // stopped before it began
+	} else if err != nil {
+		return err
+	}
+	w.joined.Store(true)
+	w.cfg.Logger.InfoContext(life.intake, "worker ready", "backend", w.info.Backend, "runtime", w.info.Runtime,
+		"isolation", w.info.Isolation, "languages", w.info.Languages, "slots", w.cfg.Slots)
+	take := func(ticket *queue.Ticket) {
+		t := &turn{Worker: w, life: life, ticket: ticket, share: w.capacity.take(), ttl: lane.ClaimTTL()}
+		running.Go(t.run)
+	}
+	for life.intake.Err() == nil {
+		well := w.health.await(life.intake)
+		n, err := w.capacity.room(well)
+		if err != nil || well.Err() != nil {
+			continue
+		}
+		if err := lane.Pull(well, n, take); err != nil {
+			w.cfg.Logger.DebugContext(well, "cannot pull", "error", err)
+			pause(well, 100*time.Millisecond)
+		}
+	}
+	return nil
+}
+
+func (w *Worker) state() queue.WorkerState {
+	return queue.WorkerState{
+		Offer: w.offer, Backend: w.info.Backend, Runtime: w.info.Runtime,
+		Slots: w.cfg.Slots, Busy: w.capacity.inUse(), Warm: w.cfg.Runner.Stats().Warm,
+		Draining: w.draining.Load(), Sick: w.health.sickness(),
+	}
+}
+
+func (w *Worker) announce() { signal(w.changed) }
+
+// signal wakes the reader of a channel with room for one, and never blocks.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// pause waits for d, and reports whether ctx lasted that long.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
