@@ -3,6 +3,9 @@
 package api
 
 import (
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -26,14 +29,16 @@ type FieldProblem struct {
 
 // Trail is a page of audit events, oldest first.
 type Trail struct {
-	Events []audit.Entry `json:"events"`
-	Next   string        `json:"next,omitempty" doc:"Pass as cursor to get the following page."`
+	Events       []audit.Entry `json:"events"`
+	Next         string        `json:"next,omitempty" doc:"Pass as cursor to get the following page."`
+	PrunedBefore time.Time     `json:"pruned_before,omitzero" required:"false" doc:"The retention has dropped the events before this time."`
 }
 
 // Session is the standing of a session's quota.
 type Session struct {
-	ID    string           `json:"id"`
-	Quota map[string]Meter `json:"quota" doc:"By budget: jobs, jobs_per_minute, cpu_ms and concurrent."`
+	ID          string           `json:"id"`
+	Quota       map[string]Meter `json:"quota" doc:"By budget: jobs, jobs_per_minute, cpu_ms and concurrent."`
+	TenantQuota map[string]Meter `json:"tenant_quota" doc:"The same for all sessions of the tenant together."`
 }
 
 // Meter is the state of one budget.
@@ -41,4 +46,56 @@ type Meter struct {
 	Used  int64  `json:"used"`
 	Limit *int64 `json:"limit" doc:"Null when unlimited."`
 	Left  *int64 `json:"left" doc:"Null when unlimited."`
+}
+
+// JobList is a page of jobs, the latest to be submitted or to finish first. A
+// page can be short, or empty, and still have a next.
+type JobList struct {
+	Jobs []JobSummary `json:"jobs"`
+	Next string       `json:"next,omitempty" doc:"Pass as cursor to get the following page."`
+}
+
+// JobSummary is a job without its code and output.
+type JobSummary struct {
+	ID        string            `json:"id"`
+	Session   string            `json:"session"`
+	Status    jobs.Status       `json:"status"`
+	Reason    string            `json:"reason,omitempty"`
+	Language  string            `json:"language"`
+	Submitted time.Time         `json:"submitted"`
+	Usage     jobs.Usage        `json:"usage"`
+	Worker    string            `json:"worker,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+}
+
+// WorkerList is the live workers, by name.
+type WorkerList struct {
+	Workers []Worker `json:"workers"`
+}
+
+// Worker is one node that runs jobs.
+type Worker struct {
+	Name      string         `json:"name"`
+	State     string         `json:"state" enum:"ready,draining,unhealthy"`
+	Reason    string         `json:"reason,omitempty" doc:"Why it is unhealthy."`
+	Started   time.Time      `json:"started"`
+	Backend   string         `json:"backend"`
+	Runtime   string         `json:"runtime,omitempty"`
+	Isolation jobs.Isolation `json:"isolation"`
+	Languages []string       `json:"languages"`
+	CPUs      float64        `json:"cpus" doc:"The most for one job."`
+	MemoryMB  int64          `json:"memory_mb" doc:"The most for one job."`
+	Slots     int            `json:"slots"`
+	Busy      int            `json:"busy"`
+	Warm      int            `json:"warm" doc:"Sandboxes that are ready."`
+}
+
+// KeyList is the keys that audit trails are checked against.
+type KeyList struct {
+	Keys []audit.Key `json:"keys"`
+}
+
+// Health is the answer of a node that is alive or ready.
+type Health struct {
+	Status string `json:"status"`
 }

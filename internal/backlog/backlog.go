@@ -11,6 +11,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 )
 
@@ -21,7 +22,7 @@ const interactiveShare = 4
 // Group is what the jobs that wait in one line have in common.
 type Group struct {
 	Tenant, Session string
-	Batch           bool
+	Priority        jobs.Priority
 	Need            queue.Need
 	// SessionCap and TenantCap bound the jobs that are out at once. Zero is no cap.
 	SessionCap, TenantCap int64
@@ -130,7 +131,7 @@ func (b *Backlog) Next() *Job {
 		}
 	}
 	group := job.Group.Value()
-	if b.streak++; group.Batch || b.waiting.batch.first == nil {
+	if b.streak++; group.Priority == jobs.Batch || b.waiting.batch.first == nil {
 		b.streak = 0
 	}
 	b.Place(job, b.bestLane(group.Need), "")

@@ -1,6 +1,10 @@
 package backlog
 
-import "unique"
+import (
+	"unique"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
 
 // turns holds the waiting jobs as a tree in which siblings take turns:
 //
@@ -31,7 +35,7 @@ type node struct {
 func (t *turns) add(job *Job, ahead bool) {
 	group := job.Group.Value()
 	root := &t.interactive
-	if group.Batch {
+	if group.Priority == jobs.Batch {
 		root = &t.batch
 	}
 	tenant := t.branch(place{parent: root, name: group.Tenant})

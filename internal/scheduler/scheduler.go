@@ -155,7 +155,7 @@ func (s *Scheduler) add(record *queue.Record) {
 		Origin: record.Origin, ID: record.Job, Submitted: request.Time, Room: queue.RoomFor(request),
 		Deadline: request.Time.Add(s.cfg.Retention),
 		Group: unique.Make(backlog.Group{
-			Tenant: record.Tenant, Session: record.Session, Batch: request.Priority == jobs.Batch, Need: queue.NeedOf(request),
+			Tenant: record.Tenant, Session: record.Session, Priority: request.Priority, Need: queue.NeedOf(request),
 			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,
 		}),
 	}
@@ -184,13 +184,15 @@ func (s *Scheduler) poke() {
 	}
 }
 
-// Unfinished reports whether the job that a record belongs to has no result yet,
-// and whether a worker is running it.
-func (s *Scheduler) Unfinished(record *queue.Record) (unfinished, running bool) {
+// Holder returns the worker, if any, that is running the job that a record
+// belongs to, and whether that job has no result yet.
+func (s *Scheduler) Holder(record *queue.Record) (worker string, unfinished bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	job := s.backlog.Get(record.Origin)
-	return job != nil || record.Origin > s.position, job != nil && job.Holder != ""
+	if job := s.backlog.Get(record.Origin); job != nil {
+		return job.Holder, true
+	}
+	return "", record.Origin > s.position
 }
 
 // Depth is the unfinished jobs of one kind.
@@ -203,7 +205,7 @@ type Depth struct {
 type Kind struct {
 	Language  string
 	Isolation jobs.Isolation
-	Batch     bool
+	Priority  jobs.Priority
 }
 
 // Depths counts the unfinished jobs.
@@ -213,7 +215,7 @@ func (s *Scheduler) Depths() map[Kind]Depth {
 	depths := map[Kind]Depth{}
 	for job := range s.backlog.All() {
 		group := job.Group.Value()
-		kind := Kind{group.Need.Language, group.Need.Isolation, group.Batch}
+		kind := Kind{group.Need.Language, group.Need.Isolation, group.Priority}
 		depth := depths[kind]
 		if job.Holder != "" {
 			depth.Running++

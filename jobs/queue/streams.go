@@ -150,8 +150,9 @@ func (q *Queue) Attach(ctx context.Context) error {
 
 // Storage is how much of the log is in use.
 type Storage struct {
-	Used, Max   int64
-	First, Last uint64 // sequences
+	Used, Max    int64
+	First, Last  uint64    // sequences
+	PrunedBefore time.Time // zero if nothing has been pruned
 }
 
 // Storage asks the log's leader for its state, once.
@@ -160,7 +161,11 @@ func (q *Queue) Storage(ctx context.Context) (Storage, error) {
 	if err != nil {
 		return Storage{}, err
 	}
-	return Storage{Used: int64(info.State.Bytes), Max: info.Config.MaxBytes, First: info.State.FirstSeq, Last: info.State.LastSeq}, nil
+	storage := Storage{Used: int64(info.State.Bytes), Max: info.Config.MaxBytes, First: info.State.FirstSeq, Last: info.State.LastSeq}
+	if storage.First > 1 && storage.Used > 0 {
+		storage.PrunedBefore = info.State.FirstTime
+	}
+	return storage, nil
 }
 
 // streamInfo uses a handle of its own, because Info writes to the one that it

@@ -1,0 +1,84 @@
+package dispatcher
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/mayfly-fleet/mayfly/internal/config"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// openTenant is the one tenant of a fleet that has no tokens.
+const openTenant = "default"
+
+// caller is who sent a request.
+type caller struct {
+	tenant string
+	actor  string // as the audit trail names them
+	config.Tenant
+}
+
+// authenticate finds the caller by their token, or lets anyone on this machine
+// in if the fleet has none.
+func (d *Dispatcher) authenticate(r *http.Request, rules *config.Config) (caller, error) {
+	from, _, err := net.SplitHostPort(r.RemoteAddr)
+	if err != nil {
+		from = "this process"
+	}
+	if !d.guarded.Load() {
+		return caller{tenant: openTenant, actor: "anonymous from " + from}, nil
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return caller{}, refuse(http.StatusUnauthorized, "this fleet needs a token: send it as Authorization: Bearer, or pass --token")
+	}
+	holder, known := rules.Caller(strings.TrimSpace(token))
+	if !known {
+		return caller{}, refuse(http.StatusUnauthorized, "the token is not known")
+	}
+	return caller{holder.Tenant, holder.Name + " from " + from, rules.Tenants[holder.Tenant]}, nil
+}
+
+// policy returns the name of the policy that the caller's job runs under.
+func (c caller) policy(asked string, rules *config.Config) (string, error) {
+	_, known := rules.Policies[asked]
+	switch {
+	case asked == "" && len(c.Policies) > 0:
+		return c.Policies[0], nil
+	case asked == "":
+		return jobs.DefaultPolicy, nil
+	case len(c.Policies) > 0 && !slices.Contains(c.Policies, asked):
+		return "", refuse(http.StatusForbidden, "policy: %q is not one that this tenant may use: %s", asked, strings.Join(c.Policies, ", "))
+	case !known:
+		return "", jobs.Invalid("policy", "there is no policy %q", asked)
+	default:
+		return asked, nil
+	}
+}
+
+// checkOrigin refuses what a web page could have sent to a fleet that has no
+// tokens. A foreign Host is a name that the page pointed at this machine.
+func checkOrigin(r *http.Request) error {
+	host := r.Host
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	if !isLoopback(strings.Trim(host, "[]")) {
+		return refuse(http.StatusForbidden, "Host: without tokens, only localhost and loopback addresses are served")
+	}
+	if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host {
+		return refuse(http.StatusForbidden, "Origin: without tokens, requests from web pages are refused")
+	}
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" && site != "none" && site != "same-origin" {
+		return refuse(http.StatusForbidden, "Sec-Fetch-Site: without tokens, requests from web pages are refused")
+	}
+	return nil
+}
+
+func isLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
+}

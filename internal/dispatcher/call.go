@@ -1,0 +1,191 @@
+package dispatcher
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"mime"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/internal/config"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+const (
+	// queueTimeout lets a request ride out an election in NATS.
+	queueTimeout = 10 * time.Second
+	quotaTimeout = 3 * time.Second
+)
+
+// call is one request being answered.
+type call struct {
+	*http.Request
+	caller
+	writer http.ResponseWriter
+	rules  *config.Config // as they stood when it arrived
+	limits *limits
+	held   int64 // its share of the bytes in flight
+	status int   // of a successful answer
+}
+
+// serve wraps a route's handler in what every request goes through.
+func (d *Dispatcher) serve(route route) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		c := &call{Request: r, writer: w, rules: d.rules.Load(), limits: d.limits, status: http.StatusOK}
+		defer c.drop()
+		body, err := d.answer(c, route)
+		if err != nil {
+			refused := asRefusal(err)
+			if _, meant := errors.AsType[*refusal](err); !meant && refused.Status >= 500 && r.Context().Err() == nil {
+				d.cfg.Logger.WarnContext(r.Context(), "a request failed", "route", r.Pattern, "error", err)
+			}
+			c.refuse(refused)
+		} else if handler, ok := body.(http.Handler); ok {
+			handler.ServeHTTP(w, r)
+		} else {
+			c.write("application/json", body)
+		}
+		d.metrics.answered(r.Pattern, c.status)
+	}
+}
+
+func (d *Dispatcher) answer(c *call, route route) (body any, err error) {
+	if c.ContentLength != 0 { // even a body that is refused is read to its end
+		c.readBy(transferDeadline(0))
+	}
+	if !d.limits.requests.TryAcquire(1) {
+		return nil, busy("requests")
+	}
+	defer d.limits.requests.Release(1)
+	if !d.guarded.Load() {
+		if err := checkOrigin(c.Request); err != nil {
+			return nil, err
+		}
+	}
+	if !route.public {
+		if c.caller, err = d.authenticate(c.Request, c.rules); err != nil {
+			return nil, err
+		}
+	}
+	if err := route.checkQuery(c.Request); err != nil {
+		return nil, err
+	}
+	return route.handle(c)
+}
+
+// readBy fails only on a connection that is closed, which the next read reports.
+func (c *call) readBy(deadline time.Time) {
+	_ = http.NewResponseController(c.writer).SetReadDeadline(deadline)
+}
+
+// readJSON returns the request's body, and holds its size in flight.
+func (c *call) readJSON() ([]byte, error) {
+	if kind, _, _ := mime.ParseMediaType(c.Header.Get("Content-Type")); kind != "application/json" {
+		return nil, refuse(http.StatusUnsupportedMediaType, "Content-Type: must be application/json")
+	}
+	tooLarge := func() error {
+		return refuse(http.StatusRequestEntityTooLarge, "body: is larger than the limit of %d bytes", jobs.MaxRequestBytes)
+	}
+	size := c.ContentLength
+	if size > jobs.MaxRequestBytes {
+		return nil, tooLarge()
+	}
+	// Only a client that has sent something gets to hold any room.
+	var body bytes.Buffer
+	_, err := body.ReadFrom(io.LimitReader(c.Body, freeBytes+1))
+	if err == nil && body.Len() > freeBytes {
+		if size < 0 {
+			size = jobs.MaxRequestBytes
+		}
+		if err := c.hold(size); err != nil {
+			return nil, err
+		}
+		c.readBy(transferDeadline(size))
+		body.Grow(int(max(c.ContentLength, 0)))
+		_, err = body.ReadFrom(io.LimitReader(c.Body, jobs.MaxRequestBytes+1-int64(body.Len())))
+	}
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, refuse(http.StatusRequestTimeout, "body: arrived too slowly")
+	case err != nil:
+		return nil, refuse(http.StatusBadRequest, "body: was cut short")
+	case body.Len() > jobs.MaxRequestBytes:
+		return nil, tooLarge()
+	}
+	c.readBy(time.Time{}) // or it would end a wait for the result
+	return body.Bytes(), nil
+}
+
+func (c *call) refuse(r *refusal) {
+	if r.retryAfter > 0 {
+		c.writer.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(r.retryAfter.Seconds()))))
+	}
+	if c.status = r.Status; c.status == http.StatusUnauthorized {
+		c.writer.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	c.write("application/problem+json", r.Problem)
+}
+
+// write fails only if the client has gone or is too slow, and then there is
+// nobody to tell.
+func (c *call) write(contentType string, body any) {
+	header := c.writer.Header()
+	header.Set("Content-Type", contentType)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	_ = http.NewResponseController(c.writer).SetWriteDeadline(transferDeadline(c.held))
+	c.writer.WriteHeader(c.status)
+	_ = json.MarshalWrite(c.writer, body, jsontext.AllowInvalidUTF8(true))
+	_, _ = io.WriteString(c.writer, "\n")
+}
+
+// queueContext bounds the call's next dealings with the queue.
+func (c *call) queueContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(c.Context(), queueTimeout)
+}
+
+// name returns the id in the path.
+func (c *call) name() (string, error) {
+	id := c.PathValue("id")
+	return id, jobs.ValidateName("id", id)
+}
+
+// key returns the job that the path names. Every key carries the caller's
+// tenant, which is what keeps tenants apart.
+func (c *call) key() (queue.Key, error) {
+	id, err := c.name()
+	return queue.Key{Tenant: c.tenant, ID: id}, err
+}
+
+// wait returns how long the caller will wait for a final result.
+func (c *call) wait() (time.Duration, error) {
+	text := c.URL.Query().Get("wait")
+	if text == "" {
+		return 0, nil
+	}
+	wait, err := time.ParseDuration(text)
+	if err != nil || wait < 0 {
+		return 0, jobs.Invalid("wait", "must be a duration with its unit, such as 30s")
+	}
+	return min(wait, api.MaxWaitSeconds*time.Second), nil
+}
+
+// number returns a query parameter that is a whole number, or zero.
+func (c *call) number(name string) (uint64, error) {
+	text := c.URL.Query().Get(name)
+	number, err := strconv.ParseUint(text, 10, 63)
+	if err != nil && text != "" {
+		return 0, jobs.Invalid(name, "must be a whole number")
+	}
+	return number, nil
+}

@@ -1,0 +1,185 @@
+// Package dispatcher serves the HTTP API. It keeps nothing of its own, so any
+// dispatcher can answer for any job.
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-fleet/mayfly/internal/config"
+	"github.com/mayfly-fleet/mayfly/internal/scheduler"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/tracing"
+)
+
+// shutdownTime is how long requests under way get to finish. Those that only
+// wait are answered at once.
+const shutdownTime = 10 * time.Second
+
+// Config configures a [Dispatcher].
+type Config struct {
+	Options
+	Name   string
+	Queue  *queue.Queue
+	Quotas ratelimit.Store
+	Tracer *tracing.Tracer
+	Logger *slog.Logger
+
+	Rules     *config.Config
+	RulesPath string // watched for changes, if set
+
+	// Worker, if set, is the only worker that the fleet will ever have. A job that it
+	// cannot run is refused, and the dispatcher is ready only when it is.
+	Worker interface {
+		Offer() queue.Offer
+		Ready() error
+	}
+	// DiskFree, if set, returns the bytes free on the disk that holds the log.
+	DiskFree func() int64
+}
+
+// Dispatcher is the fleet's front door.
+type Dispatcher struct {
+	cfg       Config
+	scheduler *scheduler.Scheduler
+	metrics   *metrics
+	limits    *limits
+	tls       *tls.Config
+	stopping  chan struct{} // closed when waiters must be answered
+
+	rules atomic.Pointer[config.Config]
+	// guarded is set once there have been tenants. It is never cleared, so that a
+	// file that loses its tokens lets nobody in rather than everybody.
+	guarded atomic.Bool
+}
+
+// New creates the streams, and returns a dispatcher that is ready to serve.
+func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
+	if err := cfg.Options.complete(); err != nil {
+		return nil, err
+	}
+	d := &Dispatcher{cfg: cfg, limits: newLimits(cfg.Options), stopping: make(chan struct{})}
+	var err error
+	if d.tls, err = cfg.serverTLS(); err != nil {
+		return nil, err
+	}
+	d.setRules(cfg.Rules)
+	d.metrics = newMetrics()
+	d.scheduler = scheduler.New(scheduler.Config{
+		Queue: cfg.Queue, Node: cfg.Name, Logger: cfg.Logger, DiskFree: cfg.DiskFree, Observe: d.metrics.observe,
+		MaxQueued: cfg.MaxQueued, Retention: cfg.Retention, ClaimTTL: cfg.ClaimTTL,
+	})
+	d.metrics.watch(d.scheduler)
+
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return d, cfg.Queue.Provision(ctx, queue.Layout{Replicas: cfg.Replicas, MaxBytes: cfg.MaxStorage})
+}
+
+func (d *Dispatcher) setRules(rules *config.Config) {
+	if len(rules.Tenants) > 0 {
+		d.guarded.Store(true)
+	}
+	d.rules.Store(rules)
+}
+
+// Listen opens addr, which must be a loopback address unless rules has tenants.
+// With no host it is the widest that is allowed.
+func Listen(ctx context.Context, addr string, rules *config.Config) (net.Listener, error) {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return nil, fmt.Errorf("--listen: %w: write it like 127.0.0.1:7070", err)
+	}
+	if len(rules.Tenants) == 0 {
+		if host = cmp.Or(host, "127.0.0.1"); !isLoopback(host) {
+			return nil, fmt.Errorf("--listen %s would let anyone who can reach it run code: add tenants with tokens to --config, or listen on 127.0.0.1", addr)
+		}
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	return listener, nil
+}
+
+// Serve schedules jobs and answers requests until ctx ends. It closes listener.
+func (d *Dispatcher) Serve(ctx context.Context, listener net.Listener) error {
+	listener = netutil.LimitListener(listener, d.cfg.MaxRequests)
+	defer listener.Close()
+	server := &http.Server{
+		Handler: d.handler(), TLSConfig: d.tls,
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+		ErrorLog: slog.NewLogLogger(d.cfg.Logger.Handler(), slog.LevelWarn),
+	}
+	// The scheduler outlasts the requests, which need it.
+	scheduling, stopScheduling := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopScheduling()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return d.scheduler.Run(scheduling) })
+	group.Go(func() error { return d.listen(ctx, server, listener) })
+	if d.cfg.RulesPath != "" {
+		group.Go(func() error { config.Watch(ctx, d.cfg.RulesPath, d.cfg.Logger, d.setRules); return nil })
+	}
+
+	<-ctx.Done()
+	close(d.stopping)
+	grace, cancel := context.WithTimeout(scheduling, shutdownTime)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		_ = server.Close() // its only error would be the listener's, which is closed
+	}
+	stopScheduling()
+	return group.Wait()
+}
+
+func (d *Dispatcher) listen(ctx context.Context, server *http.Server, listener net.Listener) error {
+	select {
+	case <-d.scheduler.Ready():
+	case <-ctx.Done():
+		return nil
+	}
+	d.cfg.Logger.InfoContext(ctx, "dispatcher ready", "listen", listener.Addr().String(), "tls", d.tls != nil, "tokens", d.guarded.Load())
+	var err error
+	if d.tls != nil {
+		err = server.ServeTLS(listener, "", "")
+	} else {
+		err = server.Serve(listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return fmt.Errorf("serve HTTP: %w", err)
+}
+
+// Ready says why a job would not be accepted now, and is nil if it would.
+func (d *Dispatcher) Ready(ctx context.Context) error {
+	select {
+	case <-d.scheduler.Ready():
+	default:
+		return errors.New("the dispatcher is reading the log")
+	}
+	if !d.cfg.Queue.Connected() || !d.scheduler.Space().Reachable {
+		return queue.ErrUnavailable
+	}
+	ctx, cancel := context.WithTimeout(ctx, quotaTimeout)
+	defer cancel()
+	if d.cfg.Quotas.Ping(ctx) != nil {
+		return errNoQuotas
+	}
+	if d.cfg.Worker != nil {
+		return d.cfg.Worker.Ready()
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package dispatcher
+
+import (
+	"reflect"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/mayfly-fleet/mayfly/api"
+)
+
+// describe generates the OpenAPI document from the routes and their types.
+func describe(routes []route) *huma.OpenAPI {
+	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	doc := &huma.OpenAPI{
+		OpenAPI: "3.1.0",
+		Info:    &huma.Info{Title: "Mayfly", Version: "1", Description: "Runs untrusted code, each job in a sandbox of its own."},
+		Components: &huma.Components{
+			Schemas:         schemas,
+			SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
+		},
+	}
+	for _, route := range routes {
+		doc.AddOperation(route.operation(schemas))
+	}
+	return doc
+}
+
+func (r route) operation(schemas huma.Registry) *huma.Operation {
+	content := func(mediaType string, t reflect.Type) map[string]*huma.MediaType {
+		if t.Kind() == reflect.Interface { // not a document of ours
+			return nil
+		}
+		return map[string]*huma.MediaType{mediaType: {Schema: schemas.Schema(t, true, "")}}
+	}
+	text := &huma.Schema{Type: huma.TypeString}
+	op := &huma.Operation{
+		Method: r.method, Path: r.path, OperationID: r.id, Summary: r.summary,
+		Responses: map[string]*huma.Response{
+			"200": {Description: "OK", Content: content("application/json", r.out)},
+			"default": {
+				Description: "A problem. 429 and 503 carry Retry-After when waiting would help.",
+				Content:     content("application/problem+json", reflect.TypeFor[api.Problem]()),
+			},
+		},
+	}
+	if r.in != nil {
+		op.RequestBody = &huma.RequestBody{Required: true, Content: content("application/json", r.in)}
+		op.Responses["202"] = &huma.Response{Description: "Stored, and not final yet", Content: content("application/json", r.out)}
+	}
+	if strings.Contains(r.path, "{id}") {
+		op.Parameters = append(op.Parameters, &huma.Param{Name: "id", In: "path", Required: true, Schema: text})
+	}
+	for _, p := range r.query {
+		op.Parameters = append(op.Parameters, &huma.Param{Name: p.name, In: "query", Description: p.doc, Schema: text})
+	}
+	if !r.public {
+		op.Security = []map[string][]string{{"token": {}}, {}}
+	}
+	return op
+}

@@ -1,0 +1,75 @@
+package dispatcher
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/internal/scheduler"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+)
+
+var errNoQuotas = errors.New("the quota store is unreachable")
+
+// refusal is an error as the caller sees it.
+type refusal struct {
+	api.Problem
+	retryAfter time.Duration // zero if waiting would not help
+}
+
+func refuse(status int, format string, args ...any) *refusal {
+	return &refusal{Problem: api.Problem{Status: status, Title: http.StatusText(status), Detail: fmt.Sprintf(format, args...)}}
+}
+
+func (r *refusal) after(wait time.Duration) *refusal {
+	r.retryAfter = wait
+	return r
+}
+
+func (r *refusal) Error() string { return r.Detail }
+
+// asRefusal says what the caller is told of err. Nothing but what was written
+// for callers gets through.
+func asRefusal(err error) *refusal {
+	if r, ok := errors.AsType[*refusal](err); ok {
+		return r
+	}
+	if fields := jobs.FieldErrors(err); len(fields) > 0 {
+		return invalid(fields)
+	}
+	if denied, ok := errors.AsType[*ratelimit.Denied](err); ok {
+		return refuse(http.StatusTooManyRequests, "%v", denied).after(denied.RetryAfter)
+	}
+	if full, ok := errors.AsType[*scheduler.FullError](err); ok {
+		return refuse(http.StatusServiceUnavailable, "%v", full).after(time.Second)
+	}
+	for _, passing := range []error{errNoQuotas, queue.ErrFull, queue.ErrUnavailable} {
+		if errors.Is(err, passing) {
+			return refuse(http.StatusServiceUnavailable, "%v; try again with the same job id", passing).after(time.Second)
+		}
+	}
+	switch {
+	case errors.Is(err, queue.ErrNotFound):
+		return refuse(http.StatusNotFound, "id: there is no such job, or it is older than the retention")
+	case errors.Is(err, queue.ErrCorrupt):
+		return refuse(http.StatusInternalServerError, "%v", err)
+	default:
+		return refuse(http.StatusInternalServerError, "the dispatcher failed; its log has the cause")
+	}
+}
+
+func invalid(fields []*jobs.FieldError) *refusal {
+	r := refuse(http.StatusUnprocessableEntity, "")
+	causes := make([]string, len(fields))
+	for i, field := range fields {
+		causes[i] = field.Error()
+		r.Errors = append(r.Errors, api.FieldProblem{Field: field.Field, Message: field.Cause})
+	}
+	r.Detail = strings.Join(causes, "; ")
+	return r
+}

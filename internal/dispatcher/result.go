@@ -1,0 +1,117 @@
+package dispatcher
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+func (d *Dispatcher) get(c *call) (*jobs.Result, error) {
+	key, err := c.key()
+	if err != nil {
+		return nil, err
+	}
+	wait, err := c.wait()
+	if err != nil {
+		return nil, err
+	}
+	final, stop := d.scheduler.Watch(key)
+	defer stop()
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	return d.await(c, job, final, wait)
+}
+
+func (d *Dispatcher) cancel(c *call) (*jobs.Result, error) {
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	if err := job.Cancel(ctx, c.actor); err != nil {
+		return nil, err
+	}
+	return d.result(c, job)
+}
+
+func (d *Dispatcher) request(c *call) (*jobs.Job, error) {
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	size, err := job.ProgramSize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.hold(size); err != nil {
+		return nil, err
+	}
+	ctx, cancel = c.queueContext()
+	defer cancel()
+	return job.Program(ctx)
+}
+
+// load returns the job that the path names.
+func (d *Dispatcher) load(c *call) (*queue.Job, error) {
+	key, err := c.key()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	return d.cfg.Queue.Load(ctx, key)
+}
+
+// await returns job's result once it is final, or as it stands after wait. final
+// must have been watched since before job was read.
+func (d *Dispatcher) await(c *call, job *queue.Job, final <-chan *queue.Record, wait time.Duration) (*jobs.Result, error) {
+	if job.Final() || wait == 0 {
+		return d.result(c, job)
+	}
+	if !d.limits.waiters.TryAcquire(1) {
+		return nil, busy("callers waiting")
+	}
+	defer d.limits.waiters.Release(1)
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	var last *queue.Record
+	select {
+	case last = <-final:
+	case <-timer.C:
+	case <-d.stopping:
+	case <-c.Context().Done():
+		return job.Summary(), nil
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	var err error
+	if last != nil {
+		job, err = d.cfg.Queue.JobAt(ctx, last)
+	} else {
+		job, err = d.cfg.Queue.Load(ctx, job.Last.Key())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.result(c, job)
+}
+
+func (d *Dispatcher) result(c *call, job *queue.Job) (*jobs.Result, error) {
+	if err := c.hold(job.ResultSize()); err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	result, err := job.Result(ctx)
+	if err == nil && result.Status == jobs.Queued {
+		result.Reason = cmp.Or(d.scheduler.Obstacle(queue.NeedOf(job.Request)), result.Reason)
+	}
+	return result, err
+}

@@ -1,0 +1,117 @@
+package dispatcher
+
+import (
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// route is one operation of the API. The router and the OpenAPI document are
+// both made from it.
+type route struct {
+	method, path, id, summary string
+
+	query   []parameter
+	in, out reflect.Type // the bodies, where they are JSON
+	public  bool         // needs no token
+	handle  func(*call) (any, error)
+}
+
+type parameter struct{ name, doc string }
+
+// on returns a route whose answer has the type that its handler returns.
+func on[Out any](pattern, id, summary string, handle func(*call) (Out, error), query ...parameter) route {
+	method, path, _ := strings.Cut(pattern, " ")
+	return route{
+		method: method, path: path, id: id, summary: summary, query: query, out: reflect.TypeFor[Out](),
+		handle: func(c *call) (any, error) { return handle(c) },
+	}
+}
+
+func (r route) taking(body any) route {
+	r.in = reflect.TypeOf(body)
+	return r
+}
+
+func (r route) open() route {
+	r.public = true
+	return r
+}
+
+func (d *Dispatcher) routes() []route {
+	wait := parameter{"wait", "How long to wait for a final result, such as 30s. At most 300s."}
+	cursor := parameter{"cursor", "The next of the page before."}
+	document := sync.OnceValue(func() any { return describe(d.routes()) })
+	return []route{
+		on("POST /v1/jobs", "submitJob", "Submit a job", d.submit, wait).taking(jobs.Job{}),
+		on("GET /v1/jobs", "listJobs", "List jobs", d.listJobs, cursor,
+			parameter{"session", "Only this session's."}, parameter{"status", "Only those with this status."},
+			parameter{"label", "Only those with this label, as name=value. May be repeated."},
+			parameter{"limit", "The most on a page: 100 by default, and at most 1000."}),
+		on("GET /v1/jobs/{id}", "getJob", "Get a job's result so far", d.get, wait),
+		on("DELETE /v1/jobs/{id}", "cancelJob", "Cancel a job", d.cancel),
+		on("GET /v1/jobs/{id}/request", "getJobRequest", "Get a job as it was accepted", d.request),
+		on("GET /v1/jobs/{id}/audit", "getJobAudit", "Get a job's audit trail", d.jobAudit),
+		on("GET /v1/sessions/{id}", "getSession", "Get a session's quota used and left", d.session),
+		on("GET /v1/sessions/{id}/audit", "getSessionAudit", "Get the audit trails of a session's jobs", d.sessionAudit, cursor),
+		on("GET /v1/audit/keys", "listAuditKeys", "List the keys that sign audit events", d.auditKeys),
+		on("GET /v1/workers", "listWorkers", "List the live workers", d.workers),
+		on("GET /healthz", "health", "Is the process alive", healthy).open(),
+		on("GET /readyz", "ready", "Can a job be accepted", d.ready).open(),
+		on("GET /metrics", "metrics", "Prometheus metrics", d.metrics.serve).open(),
+		on("GET /openapi.json", "openapi", "This document", func(*call) (any, error) { return document(), nil }).open(),
+	}
+}
+
+func (d *Dispatcher) handler() http.Handler {
+	mux := http.NewServeMux()
+	allowed := map[string][]string{}
+	for _, route := range d.routes() {
+		mux.Handle(route.method+" "+route.path, d.serve(route))
+		allowed[route.path] = append(allowed[route.path], route.method)
+	}
+	for path, methods := range allowed {
+		mux.Handle(path, d.serve(route{public: true, handle: func(c *call) (any, error) {
+			c.writer.Header().Set("Allow", strings.Join(methods, ", "))
+			return nil, refuse(http.StatusMethodNotAllowed, "this route takes %s", strings.Join(methods, " or "))
+		}}))
+	}
+	mux.Handle("/", d.serve(route{public: true, handle: func(*call) (any, error) {
+		return nil, refuse(http.StatusNotFound, "there is no such route; /openapi.json lists them")
+	}}))
+	return mux
+}
+
+// checkQuery refuses a parameter that the route would otherwise ignore, such as
+// a misspelt filter.
+func (r route) checkQuery(request *http.Request) error {
+	if request.URL.RawQuery == "" || r.public {
+		return nil
+	}
+	query, err := url.ParseQuery(request.URL.RawQuery)
+	if err != nil {
+		return refuse(http.StatusBadRequest, "query: %v", err)
+	}
+	for name := range query {
+		if !slices.ContainsFunc(r.query, func(p parameter) bool { return p.name == name }) {
+			return jobs.Invalid(name, "is not a parameter of this route")
+		}
+	}
+	return nil
+}
+
+func healthy(*call) (api.Health, error) { return api.Health{Status: "ok"}, nil }
+
+func (d *Dispatcher) ready(c *call) (api.Health, error) {
+	if err := d.Ready(c.Context()); err != nil {
+		return api.Health{}, refuse(http.StatusServiceUnavailable, "%v", err).after(time.Second)
+	}
+	return healthy(c)
+}

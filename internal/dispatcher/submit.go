@@ -1,0 +1,199 @@
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+func (d *Dispatcher) submit(c *call) (*jobs.Result, error) {
+	wait, err := c.wait()
+	if err != nil {
+		return nil, err
+	}
+	job, request, err := d.readJob(c)
+	if err != nil {
+		return nil, err
+	}
+	key := queue.Key{Tenant: c.tenant, ID: job.ID}
+	final, stop := d.scheduler.Watch(key)
+	defer stop()
+	stored, err := d.accept(c, job, request)
+	if err != nil {
+		return nil, err
+	}
+	c.drop()
+
+	// The job is accepted, so from here on the answer says so whatever else fails.
+	result, err := d.await(c, stored, final, wait)
+	if err != nil && stored.Final() {
+		return nil, err
+	} else if err != nil {
+		result = stored.Summary()
+	}
+	if !result.Status.Final() {
+		c.status = http.StatusAccepted
+		c.writer.Header().Set("Location", "/v1/jobs/"+url.PathEscape(key.ID))
+	}
+	return result, nil
+}
+
+// readJob returns a valid job, and how it is to be run.
+func (d *Dispatcher) readJob(c *call) (*jobs.Job, *audit.Request, error) {
+	body, err := c.readJSON()
+	if err != nil {
+		return nil, nil, err
+	}
+	job, err := jobs.Decode(body)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := job.Validate(); err != nil {
+		return nil, nil, err
+	}
+	if job.ID == "" {
+		job.ID = jobs.NewID()
+	}
+	job.Session = cmp.Or(job.Session, jobs.DefaultSession)
+	job.Language = cmp.Or(job.Language, jobs.DefaultLanguage)
+	job.Priority = cmp.Or(job.Priority, jobs.Interactive)
+	job.Deadline = job.Deadline.UTC()
+	request, err := d.resolve(c, job)
+	return job, request, err
+}
+
+// resolve puts a job under its policy.
+func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
+	language, known := c.rules.Languages[job.Language]
+	if !known {
+		return nil, notOffered(job.Language, slices.Sorted(maps.Keys(c.rules.Languages)))
+	}
+	name, err := c.policy(job.Policy, c.rules)
+	if err != nil {
+		return nil, err
+	}
+	policy := c.rules.Policies[name]
+	resolved, err := policy.Apply(*job)
+	if err != nil {
+		return nil, err
+	}
+	if err := resolved.FitsSandbox(language.File); err != nil {
+		return nil, err
+	}
+	request := &audit.Request{
+		Time: time.Now().UTC(), Language: job.Language, Policy: name, Isolation: resolved.Isolation, Priority: job.Priority,
+		Limits: resolved.Limits, Deadline: job.Deadline, Labels: job.Labels, MaxAttempts: resolved.MaxAttempts,
+		Quota: policy.Quota, TenantQuota: c.Quota,
+	}
+	if d.cfg.Worker != nil {
+		return request, runnable(d.cfg.Worker.Offer(), queue.NeedOf(request))
+	}
+	return request, nil
+}
+
+func notOffered(language string, offered []string) error {
+	return jobs.Invalid("language", "%q is not offered; choose from %s", language, strings.Join(offered, ", "))
+}
+
+// runnable names the field for which a fleet's only worker cannot run a job.
+func runnable(offer queue.Offer, need queue.Need) error {
+	switch {
+	case !slices.Contains(offer.Languages, need.Language):
+		return notOffered(need.Language, offer.Languages)
+	case !offer.Isolation.Satisfies(need.Isolation):
+		return jobs.Invalid("isolation", "the job or its policy needs %s, and this server provides %s", need.Isolation, offer.Isolation)
+	case need.CPUs > offer.CPUs:
+		return jobs.Invalid("limits.cpus", "%v is more than this server's %v", need.CPUs, offer.CPUs)
+	case need.MemoryMB > offer.MemoryMB:
+		return jobs.Invalid("limits.memory_mb", "%d is more than this server's %d", need.MemoryMB, offer.MemoryMB)
+	default:
+		return nil
+	}
+}
+
+// accept returns the job once JetStream has it, be that from this call or from
+// an earlier one.
+func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *queue.Job, err error) {
+	// A caller who hangs up must not leave the job counted and not stored.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context()), queueTimeout)
+	defer cancel()
+	span := d.cfg.Tracer.Send(ctx, c.Header, c.tenant, job, request)
+	defer func() { span.End(err) }()
+	submission, err := queue.NewSubmission(c.tenant, c.actor, job, request)
+	if err != nil {
+		return nil, err
+	}
+	key := queue.Key{Tenant: c.tenant, ID: job.ID}
+	quota := ratelimit.Job{Tenant: c.tenant, Session: job.Session, ID: job.ID, SessionQuota: request.Quota, TenantQuota: request.TenantQuota}
+
+	if !d.cfg.Queue.Connected() {
+		return nil, queue.ErrUnavailable
+	}
+	if err := d.admit(ctx, key, quota, submission.Size()+queue.RoomFor(request)); err != nil {
+		// No limit applies to a job that is already in.
+		existing, loadErr := d.cfg.Queue.Load(ctx, key)
+		if loadErr != nil {
+			return nil, err
+		}
+		return same(existing, request)
+	}
+	stored, err := d.cfg.Queue.Submit(ctx, submission)
+	if err == nil {
+		return stored, nil
+	}
+	d.scheduler.Unreserve(key)
+	// An unfinished job of this session was counted before, and must stay so. If a
+	// write that seemed to fail was stored after all, its worker counts it.
+	if stored == nil || stored.Final() || stored.Last.Session != job.Session {
+		d.refund(ctx, quota)
+	}
+	if !errors.Is(err, queue.ErrSuperseded) {
+		return nil, err
+	}
+	return same(stored, request)
+}
+
+// admit finds a job room in the queue and in its quotas, or in neither.
+func (d *Dispatcher) admit(ctx context.Context, key queue.Key, quota ratelimit.Job, bytes int64) error {
+	if err := d.scheduler.Reserve(key, bytes); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, quotaTimeout)
+	defer cancel()
+	err := d.cfg.Quotas.Admit(ctx, quota)
+	if err == nil {
+		return nil
+	}
+	d.scheduler.Unreserve(key)
+	if _, denied := errors.AsType[*ratelimit.Denied](err); denied {
+		return err
+	}
+	return fmt.Errorf("%w: %w", errNoQuotas, err)
+}
+
+func (d *Dispatcher) refund(ctx context.Context, quota ratelimit.Job) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quotaTimeout)
+	defer cancel()
+	if err := d.cfg.Quotas.Refund(ctx, quota); err != nil {
+		d.cfg.Logger.WarnContext(ctx, "a job that was not queued stays counted", "tenant", quota.Tenant, "job", quota.ID, "error", err)
+	}
+}
+
+func same(existing *queue.Job, request *audit.Request) (*queue.Job, error) {
+	if existing.Request.Digest != request.Digest {
+		return nil, refuse(http.StatusConflict, "id: %q is taken by a different job", existing.Last.Job)
+	}
+	return existing, nil
+}
