@@ -1,0 +1,65 @@
+// Command worker runs Mayfly's jobs on one node.
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-fleet/mayfly/internal/backends"
+	"github.com/mayfly-fleet/mayfly/internal/command"
+	"github.com/mayfly-fleet/mayfly/internal/node"
+	"github.com/mayfly-fleet/mayfly/internal/worker"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+type options struct {
+	node      node.Options
+	worker    worker.Options
+	sandboxes backends.Options
+	health    string
+}
+
+func main() {
+	var o options
+	root := &cobra.Command{
+		Use:     "worker",
+		Short:   "Pull jobs, and run each in a sandbox of its own",
+		Example: "  worker --nats nats://127.0.0.1:4222 --redis redis://127.0.0.1:6379 --runtime runsc",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
+	}
+	o.node.Flags(root.Flags())
+	o.worker.Flags(root.Flags())
+	o.sandboxes.Flags(root.Flags(), backends.Docker)
+	root.Flags().StringVar(&o.health, "health-listen", "", "`address` on which to serve /healthz and /readyz (default: no port is opened)")
+	command.Main(root)
+}
+
+func run(ctx context.Context, o options) error {
+	return node.Run(ctx, o.node, audit.Worker, func(n node.Node) (err error) {
+		sandboxes, err := backends.Open(ctx, o.sandboxes, n.Rules.Languages, n.Name, n.Logger)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, sandboxes.Close()) }()
+		w, err := worker.New(worker.Config{
+			Options: o.worker, Name: n.Name, Queue: n.Queue, Quotas: n.Quotas, Runner: sandboxes, Tracer: n.Tracer, Logger: n.Logger,
+		})
+		if err != nil {
+			return err
+		}
+		if o.health != "" {
+			stop, err := w.ServeHealth(ctx, o.health)
+			if err != nil {
+				return err
+			}
+			defer stop()
+		}
+		if err := n.Queue.Attach(ctx); err != nil {
+			return err
+		}
+		return w.Run(ctx)
+	})
+}

@@ -1,0 +1,137 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/mayfly-fleet/mayfly/internal/identity"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/ratelimit/localquota"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// diskMargin is the part of the disk that the job store leaves to others.
+const diskMargin = 256 << 20
+
+// store is an open data folder:
+//
+//	keys/       the audit keys, whose locks keep a second process out
+//	jetstream/  jobs, results and audit trails
+//	quotas/     the sessions' counters
+type store struct {
+	dir     string
+	signers map[audit.Role]audit.Signer
+	queues  map[audit.Role]*queue.Queue
+	quotas  ratelimit.Store
+}
+
+func (f *Fleet) openStore(cfg Config) (_ *store, err error) {
+	s := &store{dir: cfg.Data, signers: map[audit.Role]audit.Signer{}, queues: map[audit.Role]*queue.Queue{}}
+	if s.dir == "" {
+		if s.dir, err = os.MkdirTemp("", "mayfly-"); err != nil {
+			return nil, fmt.Errorf("make a data folder: %w", err)
+		}
+		f.onClose(func() error { return os.RemoveAll(s.dir) })
+	}
+	for _, role := range []audit.Role{audit.Dispatcher, audit.Worker} {
+		id, err := identity.Claim(filepath.Join(s.dir, "keys"), role, 1)
+		if errors.Is(err, identity.ErrInUse) {
+			return nil, fmt.Errorf("another mayfly is using %s: talk to it with --server, or choose another --data", s.dir)
+		} else if err != nil {
+			return nil, fmt.Errorf("open the data folder: %w; choose another with --data", err)
+		}
+		f.onClose(id.Close)
+		s.signers[role] = id.Signer
+	}
+	if s.quotas, err = localquota.Open(localquota.Config{Dir: filepath.Join(s.dir, "quotas"), Idle: cfg.SessionIdle}); err != nil {
+		return nil, err
+	}
+	f.onClose(s.quotas.Close)
+
+	broker, err := f.startNATS(s.dir, cfg.Data != "", cfg.Logger)
+	if err != nil {
+		return nil, err
+	}
+	for role, signer := range s.signers {
+		q, err := queue.Connect(queue.Config{Signer: signer, Logger: cfg.Logger, Options: []nats.Option{nats.InProcessServer(broker)}})
+		if err != nil {
+			return nil, err
+		}
+		f.onClose(func() error { q.Close(); return nil })
+		s.queues[role] = q
+	}
+	return s, nil
+}
+
+// startNATS starts a JetStream server that opens no port.
+func (f *Fleet) startNATS(dir string, durable bool, logger *slog.Logger) (*server.Server, error) {
+	broker, err := server.NewServer(&server.Options{
+		ServerName: "mayfly", DontListen: true, NoSigs: true,
+		JetStream: true, StoreDir: dir, SyncAlways: durable,
+		// The dispatcher keeps within the disk. NATS's own default follows the free
+		// space at each start, and could refuse to open a store that it made itself.
+		JetStreamMaxStore: math.MaxInt64 / 2, JetStreamMaxMemory: 64 << 20,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start JetStream: %w", err)
+	}
+	broker.SetLogger(natsLogger{logger, f.fail}, false, false)
+	f.onClose(func() error {
+		broker.Shutdown()
+		broker.WaitForShutdown()
+		return nil
+	})
+	broker.Start()
+	if err := context.Cause(f.failed); err != nil {
+		return nil, err
+	}
+	if !broker.ReadyForConnections(time.Minute) {
+		return nil, errors.New("JetStream did not start")
+	}
+	return broker, nil
+}
+
+func (s *store) diskFree() int64 {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(s.dir, &disk) != nil {
+		return 0
+	}
+	return max(0, int64(disk.Bavail*uint64(disk.Bsize))-diskMargin)
+}
+
+// natsLogger passes the server's complaints on, and keeps its chatter for
+// debugging.
+type natsLogger struct {
+	log  *slog.Logger
+	fail func(error)
+}
+
+func (l natsLogger) Tracef(string, ...any) {}
+func (l natsLogger) Debugf(string, ...any) {}
+
+func (l natsLogger) Noticef(format string, args ...any) {
+	l.log.Debug("JetStream", "notice", fmt.Sprintf(format, args...))
+}
+
+func (l natsLogger) Warnf(format string, args ...any) {
+	l.log.Warn("JetStream", "warning", fmt.Sprintf(format, args...))
+}
+
+func (l natsLogger) Errorf(format string, args ...any) {
+	l.log.Error("JetStream", "error", fmt.Sprintf(format, args...))
+}
+
+func (l natsLogger) Fatalf(format string, args ...any) {
+	l.fail(fmt.Errorf("JetStream: %s", fmt.Sprintf(format, args...)))
+}
