@@ -64,6 +64,7 @@ func (r *runCommand) run(cmd *cobra.Command, con *console, args []string) error 
 	if err != nil {
 		return failure(ctx, exitRefused, err)
 	}
+	r.target.sizeFor(job)
 	err = r.target.use(ctx, con, func(ctx context.Context, conn connection) error {
 		result, err := conn.run(ctx, job)
 		if err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/internal/backends"
 	"github.com/mayfly-fleet/mayfly/internal/command"
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
@@ -43,6 +45,20 @@ func (t *target) register(flags *pflag.FlagSet) {
 	t.fleetFlags = pflag.NewFlagSet("fleet", pflag.ContinueOnError)
 	t.fleet.Flags(t.fleetFlags)
 	flags.AddFlagSet(t.fleetFlags)
+}
+
+// sizeFor spares a private fleet that will run one job the time of starting
+// sandboxes for others.
+func (t *target) sizeFor(job *jobs.Job) {
+	sandboxes, language := &t.fleet.Sandboxes, cmp.Or(job.Language, jobs.DefaultLanguage)
+	if !t.fleetFlags.Changed("warm") {
+		sandboxes.Warm = -1
+	}
+	// A folder may hold other jobs, and a configuration other languages.
+	_, known := executor.DefaultLanguages()[language]
+	if known && len(sandboxes.Languages) == 0 && t.fleet.Data == "" && t.fleet.ConfigPath == "" {
+		sandboxes.Languages = []string{language}
+	}
 }
 
 // use calls work with a connection. A private fleet outlives ctx until work
