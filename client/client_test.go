@@ -142,7 +142,7 @@ func TestLastingFailuresAreReturnedAtOnce(t *testing.T) {
 		"invalid":             {problem(422, ""), 422, 0, false},
 		"server's bug":        {problem(500, ""), 500, 0, false},
 		"another server":      {page(404), 404, 0, false},
-		"redirect":            {http.RedirectHandler("/elsewhere", 301).ServeHTTP, 301, 0, false},
+		"redirect":            {http.RedirectHandler("/elsewhere", http.StatusMovedPermanently).ServeHTTP, 301, 0, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := play(tc.answer, result(jobs.OK))

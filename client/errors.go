@@ -28,13 +28,13 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	text := cmp.Or(e.Detail, e.Title)
+	causes := []string{cmp.Or(e.Detail, e.Title)}
 	for _, field := range e.Errors {
 		if !strings.Contains(e.Detail, field.Field) || !strings.Contains(e.Detail, field.Message) {
-			text += fmt.Sprintf("; %s: %s", field.Field, field.Message)
+			causes = append(causes, field.Field+": "+field.Message)
 		}
 	}
-	return fmt.Sprintf("%s (HTTP %d)", text, e.Status)
+	return fmt.Sprintf("%s (HTTP %d)", strings.Join(causes, "; "), e.Status)
 }
 
 // QuotaSpent reports a refusal by a quota that no waiting refills.

@@ -122,6 +122,7 @@ func TestBatchOnAServer(t *testing.T) {
 		if got := p.interrupt(); got.code != 130 || !slices.Equal(outcomes(t, got.stdout), []string{"1 cancelled"}) {
 			t.Errorf("got %+v", got)
 		}
+		wantAll(t, p.stderr.String(), "the rest of standard input was not read")
 	})
 }
 

@@ -54,8 +54,8 @@ func steady(took time.Duration, cold bool) func(int) (time.Duration, bool) {
 
 func TestLatencyIsTheMedianOfWarmRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ms := []time.Duration{900, 10, 700, 40, 20, 500} // a first run, and then a cold one among four
-		r := &clocked{behave: func(n int) (time.Duration, bool) { return ms[n] * time.Millisecond, n == 2 }}
+		ms := []int{900, 10, 700, 40, 20, 500} // a first run, and then a cold one among four
+		r := &clocked{behave: func(n int) (time.Duration, bool) { return time.Duration(ms[n]) * time.Millisecond, n == 2 }}
 		got, err := medianLatency(r.open, oneLinePython, 4, firstIdle)(t.Context())
 		if err != nil || got != (Figure{Value: 30, Runs: 4}) {
 			t.Errorf("got %v, %v", got, err)

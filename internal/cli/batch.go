@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,7 +81,7 @@ func (b *batchCommand) run(cmd *cobra.Command, con *console, args []string) (err
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, out.close(err == nil)) }()
+	defer func() { err = cmp.Or(err, out.close(err == nil)) }()
 
 	return b.target.use(cmd.Context(), con, func(ctx context.Context, conn connection) error {
 		return b.process(ctx, con, conn, inputName(args[0]), in, out)

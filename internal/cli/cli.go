@@ -61,7 +61,10 @@ func exit(ctx context.Context, con *console, err error) error {
 		return nil
 	case chosen:
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
-		e = &exitError{exitInterrupted, errors.New("interrupted")}
+		e = &exitError{exitInterrupted, err}
+		if errors.Unwrap(err) == nil { // it has nothing to add
+			e.cause = context.Cause(ctx)
+		}
 	case errors.Is(err, errOutputClosed):
 		e = &exitError{code: exitBrokenPipe}
 	default:
