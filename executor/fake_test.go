@@ -73,6 +73,11 @@ func (b *fakeBackend) Start(ctx context.Context, _ Image, shape Shape) (Sandbox,
 	return box, nil
 }
 
+func (b *fakeBackend) started() (n int) {
+	b.with(func() { n = b.starts })
+	return n
+}
+
 func (b *fakeBackend) alive() (boxes []*fakeBox) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

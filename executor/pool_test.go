@@ -76,10 +76,10 @@ func (r *rig) holds(warm int) {
 
 func TestRefillAndTeardownWaitForAShortJob(t *testing.T) {
 	scenario(t, Config{Warm: 1}, func(r *rig) {
-		before := r.fake.starts
+		before := r.fake.started()
 		r.runs(job(0), true, fakeRun)
 		r.pass(headStart - fakeRun - 1)
-		if len(r.fake.alive()) != 1 || r.fake.starts != before {
+		if len(r.fake.alive()) != 1 || r.fake.started() != before {
 			r.t.Error("the pool worked during the job's head start")
 		}
 		r.pass(1 + fakeStart)
@@ -115,8 +115,8 @@ func TestAShapeInUseTakesTheBudgetFromAnIdleOne(t *testing.T) {
 		r.runs(job(1), false, fakeStart+fakeRun)
 		r.pass(time.Minute)
 		r.holds(1)
-		if r.fake.starts != 4 { // the check, the default shape, the job's and its replacement
-			r.t.Errorf("%d starts", r.fake.starts)
+		if r.fake.started() != 4 { // the check, the default shape, the job's and its replacement
+			r.t.Errorf("%d starts", r.fake.started())
 		}
 		r.runs(job(1), true, fakeRun)
 	})
@@ -148,11 +148,10 @@ func TestAFailingBackendIsNotHammered(t *testing.T) {
 			r.t.Errorf("got %v", err)
 		}
 		r.pass(10 * sweepEvery)
-		r.fake.with(func() {
-			if r.fake.fail = false; r.fake.starts > 12 {
-				r.t.Errorf("%d starts in ten sweeps", r.fake.starts)
-			}
-		})
+		if r.fake.started() > 12 {
+			r.t.Errorf("%d starts in ten sweeps", r.fake.started())
+		}
+		r.fake.with(func() { r.fake.fail = false })
 		r.pass(2 * sweepEvery)
 		r.holds(1)
 	})
@@ -202,8 +201,8 @@ func TestALoadWastesNoSandbox(t *testing.T) {
 		}
 		clients.Wait()
 		r.pass(time.Second)
-		if want := 1 + 8*50 + DefaultWarm; r.fake.starts != want {
-			r.t.Errorf("%d starts, want %d", r.fake.starts, want)
+		if want := 1 + 8*50 + DefaultWarm; r.fake.started() != want {
+			r.t.Errorf("%d starts, want %d", r.fake.started(), want)
 		}
 	})
 }
