@@ -4,10 +4,9 @@ package seccomp
 // as on a kernel that lacks it, so libraries fall back to older calls. A name
 // that an architecture lacks is skipped there.
 //
-// Left out on purpose, though Docker's default profile allows them:
+// Left out on purpose, though versions of Docker's default profile allow them:
 //
 //	ptrace, process_vm_*, process_mrelease  reach into another process
-//	clone3                                  hides its flags from the filter
 //	io_uring_*, io_setup and its kin        large, and a way round the filter
 //	vmsplice, remap_file_pages              page-sharing tricks behind many exploits
 //	modify_ldt, set_thread_area, 32-bit ABI legacy x86 entry points
@@ -18,7 +17,8 @@ package seccomp
 //	sockets beyond Unix, IP and routing     rarely audited protocol code
 //
 // Like Docker's, it also leaves out mounts, namespaces, keyrings, BPF, perf,
-// userfaultfd, modules, reboot, swap and the kernel's log.
+// userfaultfd, modules, reboot, swap, the kernel's log, and clone3, whose flags
+// a filter cannot see.
 
 // allowed lists the calls that pass whatever their arguments.
 var allowed = []group{
