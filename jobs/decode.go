@@ -22,10 +22,27 @@ func Decode(data []byte) (*Job, error) {
 		return nil, Invalid("", "the job is empty: send a JSON object with at least \"code\"")
 	}
 	job := new(Job)
-	if err := json.Unmarshal(data, job, json.RejectUnknownMembers(true)); err != nil {
+	if err := json.Unmarshal(data, job, strictly); err != nil {
 		return nil, explain(err)
 	}
 	return job, nil
+}
+
+var strictly = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.JoinUnmarshalers(
+	json.UnmarshalFunc(wholeNumber[int]), json.UnmarshalFunc(wholeNumber[int64]),
+)))
+
+// wholeNumber also takes 2000.0 and 2e3, which is how programs that have only
+// floating point write them.
+func wholeNumber[T int | int64](text []byte, n *T) error {
+	if string(text) == "null" {
+		return nil
+	}
+	number, err := strconv.ParseFloat(string(text), 64)
+	if *n = T(number); err != nil || float64(*n) != number {
+		return strconv.ErrSyntax
+	}
+	return nil
 }
 
 // explain restates a decoding error in the terms of the job's author.
@@ -73,6 +90,9 @@ func fieldName(pointer jsontext.Pointer) string {
 }
 
 func describe(t reflect.Type) string {
+	if t != nil && t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
 	switch t {
 	case nil:
 		return "of another type"

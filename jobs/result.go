@@ -35,6 +35,9 @@ func Statuses() []Status {
 // Final reports whether a job with this status has its one final result.
 func (s Status) Final() bool { return s != "" && s != Queued && s != Running }
 
+// Verdict reports whether the status says how the program itself fared.
+func (s Status) Verdict() bool { return s == OK || s == Failed || s == Timeout || s == OutOfMemory }
+
 // Result is what is known of a job so far.
 type Result struct {
 	ID              string            `json:"id"`

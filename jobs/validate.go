@@ -56,7 +56,7 @@ func (j *Job) Validate() error {
 }
 
 // ValidateName checks text that names something, such as a job or a session.
-// Any short printable text will do, but for the two that a URL cannot carry.
+// Any short printable text will do, but for the three that a URL cannot carry.
 func ValidateName(field, name string) error {
 	switch {
 	case name == "":
@@ -65,7 +65,7 @@ func ValidateName(field, name string) error {
 		return Invalid(field, "is %d bytes long; the most is %d", len(name), MaxNameBytes)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
 		return Invalid(field, "%q is not printable text", name)
-	case name == "." || name == "..":
+	case name == "." || name == ".." || name == "/":
 		return Invalid(field, "%q cannot be part of a URL", name)
 	default:
 		return nil

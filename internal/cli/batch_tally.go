@@ -74,8 +74,10 @@ func (t *tally) err() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	without := t.rows
-	for _, verdict := range []jobs.Status{jobs.OK, jobs.Failed, jobs.Timeout, jobs.OutOfMemory} {
-		without -= t.byStatus[verdict]
+	for status, count := range t.byStatus {
+		if status.Verdict() {
+			without -= count
+		}
 	}
 	if without > 0 {
 		return fmt.Errorf("%s did not run to a verdict", count(without, "job"))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -117,44 +116,4 @@ func lineOf(node *yaml.Node, path []string) int {
 		}
 	}
 	return line
-}
-
-var (
-	unknownKey = regexp.MustCompile(`field (.*) not found in type .*`)
-	wrongType  = regexp.MustCompile("cannot unmarshal !!(\\w+)(?s: `.*`)? into (.*)")
-)
-
-// explain rewords the decoder's errors, which speak of Go's types and quote
-// values that may be secret.
-func explain(err error) error {
-	typeErr, ok := errors.AsType[*yaml.TypeError](err)
-	if !ok {
-		return err
-	}
-	errs := make([]error, len(typeErr.Errors))
-	for i, text := range typeErr.Errors {
-		text = unknownKey.ReplaceAllString(text, `unknown key "$1"`)
-		if match := wrongType.FindStringSubmatch(text); match != nil {
-			text = strings.Replace(text, match[0], "expected "+expected(match[2])+" here", 1)
-		}
-		errs[i] = errors.New(text)
-	}
-	return errors.Join(errs...)
-}
-
-func expected(goType string) string {
-	switch {
-	case strings.HasPrefix(goType, "[]"):
-		return "a list"
-	case strings.HasPrefix(goType, "int"):
-		return "a whole number"
-	case strings.HasPrefix(goType, "float"):
-		return "a number"
-	case goType == "bool":
-		return "true or false"
-	case goType == "string", goType == "jobs.Isolation", goType == "audit.Role":
-		return "text"
-	default:
-		return "keys with values"
-	}
 }

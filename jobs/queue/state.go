@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -37,43 +36,6 @@ func (q *Queue) Checkpoint(ctx context.Context) (uint64, error) {
 		seq = 1
 	}
 	return max(seq, 1), err
-}
-
-// Prune drops what was stored before a time, but nothing that a job from the
-// checkpoint on may need.
-func (q *Queue) Prune(ctx context.Context, before time.Time, checkpoint uint64) error {
-	// A job's chunks are stored shortly before its first record.
-	const chunkLead = 10 * time.Minute
-	storage, err := q.Storage(ctx)
-	if err != nil || storage.Used == 0 {
-		return err
-	}
-	if checkpoint <= storage.Last {
-		oldest, err := q.message(ctx, max(checkpoint, storage.First))
-		if err != nil {
-			return err
-		}
-		if needed := oldest.Time.Add(-chunkLead); needed.Before(before) {
-			before = needed
-		}
-	}
-	low, high := storage.First, min(checkpoint, storage.Last+1) // the first to keep is in [low, high]
-	for low < high {
-		middle := low + (high-low)/2
-		msg, err := q.message(ctx, middle, jetstream.WithGetMsgSubject(">"))
-		if err != nil {
-			return err
-		}
-		if msg.Time.Before(before) {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	if low <= storage.First {
-		return nil
-	}
-	return retry(ctx, "prune the log", func(ctx context.Context) error { return q.log.Purge(ctx, jetstream.WithPurgeSequence(low)) })
 }
 
 func keySubject(key audit.Key) string { return keyPrefix + string(key.Role) + "." + key.Key }

@@ -30,31 +30,31 @@ type Layout struct {
 // Provision creates the streams, or brings them in line with layout, and then
 // attaches to them. Only dispatchers have the right to.
 func (q *Queue) Provision(ctx context.Context, layout Layout) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
+	var refused error // an answer that no retry will change
 	err := retry(ctx, "create streams", func(ctx context.Context) error {
-		err := q.provision(ctx, layout)
+		_, err := q.js.AccountInfo(ctx)
+		if err == nil {
+			err = q.provision(ctx, layout)
+		}
 		switch {
 		case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-			cancel(refusal{errors.New("NATS runs without JetStream: start it with --jetstream")})
+			refused = errors.New("NATS runs without JetStream: start it with --jetstream")
 		case hasCode(err, codeNotClustered):
-			cancel(refusal{fmt.Errorf("--replicas %d needs a NATS cluster of that many servers", layout.Replicas)})
+			refused = fmt.Errorf("--replicas %d needs a NATS cluster of that many servers", layout.Replicas)
 		case errors.Is(err, ErrFull):
-			cancel(refusal{err})
+			refused = err
+		default:
+			return err
 		}
-		return err
+		return nil
 	})
-	if refused, ok := errors.AsType[refusal](context.Cause(ctx)); ok {
-		return refused.error
-	}
 	if err != nil {
-		return fmt.Errorf("%w; check that JetStream is on, and that this user may manage streams", err)
+		return fmt.Errorf("%w; check that this user may manage streams, and that a cluster has a leader", err)
+	} else if refused != nil {
+		return refused
 	}
 	return q.Attach(ctx)
 }
-
-// refusal is an answer of the server that no retry will change.
-type refusal struct{ error }
 
 func (q *Queue) provision(ctx context.Context, layout Layout) error {
 	shrink := false

@@ -1,0 +1,207 @@
+package jobs_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"math/rand/v2"
+	"path"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// firstFault decodes and validates text, and returns what is wrong with it.
+func firstFault(text string) *jobs.FieldError {
+	job, err := jobs.Decode([]byte(text))
+	if err == nil {
+		err = job.Validate()
+	}
+	if err == nil {
+		_, err = job.Limits.Within(jobs.DefaultCeilings())
+	}
+	if faults := jobs.FieldErrors(err); len(faults) > 0 {
+		return faults[0]
+	}
+	return nil
+}
+
+func TestBadJobsNameTheField(t *testing.T) {
+	long := strings.Repeat("x", 300)
+	for _, c := range []struct{ job, field, cause string }{
+		{``, "", "empty"},
+		{`[]`, "", "JSON object"},
+		{`{"code": "x"`, "", "ends too early"},
+		{`{"code": "x"} {}`, "", "invalid JSON"},
+		{`{"code": x}`, "code", "invalid JSON at byte 9"},
+		{"{\"code\": \"\xff\"}", "code", "UTF-8"},
+		{`{"code": "x", "code": "y"}`, "code", "twice"},
+		{`{"Code": "x"}`, "Code", "unknown field"},
+		{`{"code": "x", "limits": {"memory": 1}}`, "limits.memory", "unknown field"},
+		{`{"code": 1}`, "code", "a string"},
+		{`{"code": "x", "args": "a"}`, "args", "an array"},
+		{`{"code": "x", "args": ["a", 2]}`, "args[1]", "a string"},
+		{`{"code": "x", "limits": {"pids": 1.5}}`, "limits.pids", "whole number"},
+		{`{"code": "x", "deadline": "tomorrow"}`, "deadline", "RFC 3339"},
+		{`{"code": "x", "stdin_base64": "*"}`, "stdin_base64", "base64"},
+		{`{}`, "code", "required"},
+		{`{"code": "x", "stdin": "a", "stdin_base64": "YQ=="}`, "stdin_base64", "together"},
+		{`{"code": "x", "limits": {"pids": 1e30}}`, "limits.pids", "whole number"},
+		{`{"code": "x", "id": "/"}`, "id", "URL"},
+		{`{"code": "x", "id": ".."}`, "id", "URL"},
+		{`{"code": "x", "id": "` + long + `"}`, "id", "the most is 128"},
+		{`{"code": "x", "session": "a\nb"}`, "session", "printable"},
+		{`{"code": "x", "isolation": "none"}`, "isolation", "container, gvisor or vm"},
+		{`{"code": "x", "priority": "now"}`, "priority", "interactive or batch"},
+		{`{"code": "x", "max_attempts": 11}`, "max_attempts", "between 1 and 10"},
+		{`{"code": "x", "args": ["\u0000"]}`, "args[0]", "NUL"},
+		{`{"code": "x", "args": ["` + strings.Repeat(long, 500) + `"]}`, "args", "stdin or files"},
+		{`{"code": "x", "env": {"A=B": ""}}`, "env", "variable's name"},
+		{`{"code": "x", "labels": {"a": "` + long + `"}}`, "labels.a", "the most is 256"},
+		{`{"code": "x", "files": [{"path": "../a"}]}`, "files[0].path", "leaves the workspace"},
+		{`{"code": "x", "files": [{"path": "/etc/a"}]}`, "files[0].path", "leaves the workspace"},
+		{`{"code": "x", "files": [{"path": ""}]}`, "files[0].path", "does not name a file"},
+		{`{"code": "x", "files": [{"path": "a/` + long + `"}]}`, "files[0].path", "longer than 255"},
+		{`{"code": "x", "files": [{"path": "a"}, {"path": "./a"}]}`, "files[1].path", "also the path"},
+		{`{"code": "x", "files": [{"path": "a/b/c"}, {"path": "a"}]}`, "files[0].path", "is a file"},
+		{`{"code": "x", "limits": {"memory_mb": 2049}}`, "limits.memory_mb", "ceiling of 2048"},
+		{`{"code": "x", "limits": {"timeout_ms": -1}}`, "limits.timeout_ms", "minimum"},
+	} {
+		fault := firstFault(c.job)
+		if fault == nil || fault.Field != c.field || !strings.Contains(fault.Cause, c.cause) {
+			t.Errorf("%.70s: got %v, want %s: …%s…", c.job, fault, c.field, c.cause)
+		}
+	}
+}
+
+func TestOrdinaryJobsAreAccepted(t *testing.T) {
+	for _, job := range []string{
+		"\ufeff{\"code\": \"x\"}\r\n",
+		`{"code": "x", "id": "HumanEval/0 *.>", "stdin": null, "limits": {"timeout_ms": 2000.0, "pids": null}, "max_attempts": 2e0, "labels": {}}`,
+		`{"code": "x", "files": [{"path": "./a..b/é.txt"}], "deadline": "2030-01-02T15:04:05+02:00"}`,
+		`{"code": "x", "limits": {"timeout_ms": 300000, "memory_mb": 2048, "pids": 512, "disk_mb": 1024, "output_bytes": 16777216, "cpus": 0.5}}`,
+	} {
+		if fault := firstFault(job); fault != nil {
+			t.Errorf("%s: %v", job, fault)
+		}
+	}
+}
+
+func TestDefaultsStayUnderTheCeilings(t *testing.T) {
+	got, err := jobs.Limits{Pids: 8}.Within(jobs.Limits{MemoryMB: 64, CPUMS: 500})
+	want := jobs.Limits{TimeoutMS: 10_000, CPUMS: 500, MemoryMB: 64, CPUs: 1, Pids: 8, DiskMB: 64, OutputBytes: 65536}
+	if err != nil || got != want {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
+	}
+}
+
+func TestFilesMustFitTheSandbox(t *testing.T) {
+	job := jobs.Job{Code: "x", Limits: jobs.Limits{DiskMB: 1, MemoryMB: 16}, Files: []jobs.File{{Path: "a", Content: strings.Repeat("x", 1<<20-4096)}}}
+	if err := job.FitsSandbox("main.py"); err != nil {
+		t.Errorf("a job that fits exactly: %v", err)
+	}
+	job.Files[0].Content += "x"
+	if faults := jobs.FieldErrors(job.FitsSandbox("main.py")); len(faults) != 1 || faults[0].Field != "limits.disk_mb" {
+		t.Errorf("one byte more: %v", faults)
+	}
+	job.Files = []jobs.File{{Path: "./main.py"}}
+	if faults := jobs.FieldErrors(job.FitsSandbox("main.py")); len(faults) != 1 || faults[0].Field != "files[0].path" {
+		t.Errorf("a file in the code's place: %v", faults)
+	}
+}
+
+// A damaged job is refused with a field error, or else read as the standard
+// library reads it.
+func TestDecodeOfDamagedJobs(t *testing.T) {
+	whole := `{"id":"a","code":"print(\"é\")\n","args":["x"],"env":{"A":"b"},"files":[{"path":"d/a","content_base64":"AAE="}],"limits":{"cpus":0.5,"pids":9}}`
+	random := rand.New(rand.NewPCG(1, 2))
+	accepted := 0
+	for range 20_000 {
+		data := []byte(whole)
+		for range 1 + random.IntN(2) {
+			data[random.IntN(len(data))] = `"\{}[],:0-eé x`[random.IntN(15)]
+		}
+		job, err := jobs.Decode(data)
+		if err != nil {
+			if len(jobs.FieldErrors(err)) != 1 {
+				t.Fatalf("%s: %v is no field error", data, err)
+			}
+			continue
+		}
+		accepted++
+		var want jobs.Job
+		if err := json.Unmarshal(data, &want); err != nil || !cmp.Equal(&want, job) {
+			t.Fatalf("%s: got %+v, want %+v, %v", data, job, want, err)
+		}
+	}
+	if accepted == 0 {
+		t.Error("no variant was accepted, so none was compared")
+	}
+}
+
+func TestAcceptedPathsStayInTheWorkspace(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	pieces := []string{"..", ".", "/", "/", "a", "\\", " ", "\x00"}
+	accepted := 0
+	for range 20_000 {
+		var name strings.Builder
+		for range random.IntN(7) {
+			name.WriteString(pieces[random.IntN(len(pieces))])
+		}
+		if (&jobs.Job{Code: "x", Files: []jobs.File{{Path: name.String()}}}).Validate() != nil {
+			continue
+		}
+		accepted++
+		if at := path.Join(jobs.Workspace, name.String()); !strings.HasPrefix(at, jobs.Workspace+"/") {
+			t.Fatalf("%q is accepted, and is %s", name.String(), at)
+		}
+	}
+	if accepted == 0 {
+		t.Error("no path was accepted")
+	}
+}
+
+func TestOutputIsAlwaysTextAndLosesNothing(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	pieces := []string{"a", "é", "語", "😀", "\x00", "\xff", "\xe8"}
+	for range 20_000 {
+		var written []byte
+		kinds := 5 + random.IntN(3)
+		for range random.IntN(6) {
+			written = append(written, pieces[random.IntN(kinds)]...)
+		}
+		kept := written[:random.IntN(len(written)+1)]
+		truncated := len(kept) < len(written)
+		var result, again jobs.Result
+		result.SetStdout(kept, truncated)
+		got := result.StdoutBytes()
+		again.SetStdout(got, truncated)
+		switch {
+		case !utf8.ValidString(result.Stdout):
+			t.Fatalf("%q gives %q, which is not text", kept, result.Stdout)
+		case !bytes.HasPrefix(kept, got), len(kept)-len(got) >= utf8.UTFMax, !truncated && len(got) != len(kept):
+			t.Fatalf("%q (truncated: %v) comes back as %q", kept, truncated, got)
+		case utf8.Valid(written) && result.StdoutBase64 != nil:
+			t.Fatalf("a cut in %q made it binary", written)
+		case !cmp.Equal(result, again):
+			t.Fatalf("%q changes when it is stored and read", kept)
+		}
+	}
+}
+
+func TestIsolationFailsClosed(t *testing.T) {
+	levels := []jobs.Isolation{jobs.Container, jobs.GVisor, jobs.VM}
+	for i, have := range levels {
+		for j, need := range levels {
+			if have.Satisfies(need) != (i >= j) {
+				t.Errorf("%s satisfies %s: %v", have, need, i < j)
+			}
+		}
+		if have.Satisfies("") || have.Satisfies("enclave") || jobs.Isolation("enclave").Satisfies(have) {
+			t.Errorf("an unknown level passes against %s", have)
+		}
+	}
+}
