@@ -64,7 +64,18 @@ func TestSessionsTakeTurns(t *testing.T) {
 	f.submit(10_000, Group{Session: "a"})
 	expect(t, f.order(3), "aaa")
 	f.submit(2, Group{Session: "b"})
-	expect(t, f.order(6), "ababaa")
+	expect(t, f.order(6), "babaaa")
+}
+
+func TestAStreamOfNewcomersStarvesNobody(t *testing.T) {
+	f := newFixture(lane("x", jobs.Container, 1))
+	f.submit(100, Group{Session: "a"})
+	order := f.order(1)
+	for _, newcomer := range "uvwxyz" {
+		f.submit(1, Group{Session: string(newcomer)})
+		order += f.order(1)
+	}
+	expect(t, order, "auavwax")
 }
 
 func TestInventingSessionsGainsNothing(t *testing.T) {

@@ -1,6 +1,7 @@
 package backlog
 
 import (
+	"cmp"
 	"unique"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -28,6 +29,7 @@ type place struct {
 type node struct {
 	place
 	first, prev, next *node
+	served            *node // the child that had the latest turn, if it is still there
 	job               *Job
 }
 
@@ -66,19 +68,26 @@ func (t *turns) remove(job *Job) {
 	job.turn = nil
 }
 
-// link makes n the last child of its parent.
+// link puts n behind its siblings, but for the one that has just had its turn.
 func (n *node) link() {
-	first := n.parent.first
-	if first == nil {
-		n.parent.first, n.prev, n.next = n, n, n
+	parent := n.parent
+	if parent.first == nil {
+		parent.first, n.prev, n.next = n, n, n
 		return
 	}
-	n.prev, n.next = first.prev, first
-	n.prev.next, first.prev = n, n
+	behind := cmp.Or(parent.served, parent.first)
+	n.prev, n.next = behind.prev, behind
+	n.prev.next, behind.prev = n, n
+	if parent.first == parent.served {
+		parent.first = n
+	}
 }
 
 func (n *node) unlink() {
 	n.prev.next, n.next.prev = n.next, n.prev
+	if n.parent.served == n {
+		n.parent.served = nil
+	}
 	switch {
 	case n.next == n:
 		n.parent.first = nil
@@ -93,7 +102,9 @@ func (n *node) pick(choose func(child *node) *Job) *Job {
 	for child := n.first; child != nil; {
 		if job := choose(child); job != nil {
 			child.unlink()
+			n.served = nil
 			child.link()
+			n.served = child
 			return job
 		}
 		if child = child.next; child == n.first {

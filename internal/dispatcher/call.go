@@ -60,7 +60,7 @@ func (d *Dispatcher) serve(route route) http.HandlerFunc {
 }
 
 func (d *Dispatcher) answer(c *call, route route) (body any, err error) {
-	if c.ContentLength != 0 { // even a body that is refused is read to its end
+	if c.ContentLength != 0 {
 		c.readBy(transferDeadline(0))
 	}
 	if !d.limits.requests.TryAcquire(1) {
@@ -127,6 +127,11 @@ func (c *call) readJSON() ([]byte, error) {
 }
 
 func (c *call) refuse(r *refusal) {
+	// Most clients read no answer until they have sent everything, and would see only
+	// a broken connection. The read deadline bounds this.
+	if c.drop(); c.Header.Get("Expect") == "" {
+		_, _ = io.CopyN(io.Discard, c.Body, 8*jobs.MaxRequestBytes)
+	}
 	if r.retryAfter > 0 {
 		c.writer.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(r.retryAfter.Seconds()))))
 	}

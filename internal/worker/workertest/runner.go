@@ -1,0 +1,106 @@
+// Package workertest lets a test play the part of the sandbox, to decide when
+// and how each attempt ends.
+package workertest
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// Hold is the code of a job that runs until the test ends it. Any other job
+// copies its standard input to its output at once.
+const Hold = "hold"
+
+// CPUMS is the CPU time that each attempt takes.
+const CPUMS = 10
+
+// patience bounds a wait for something that should happen at once.
+const patience = time.Minute
+
+// Runner is a worker's runner on a node with two cores and 1,280 MiB.
+type Runner struct {
+	Isolation jobs.Isolation
+	// Sickness, if it is set, is what health checks report.
+	Sickness atomic.Pointer[error]
+
+	held chan *Attempt
+}
+
+// NewRunner returns a healthy runner.
+func NewRunner() *Runner { return &Runner{Isolation: jobs.Container, held: make(chan *Attempt, 1024)} }
+
+// Attempt is a job that is being held.
+type Attempt struct {
+	Job    *jobs.Job
+	Killed <-chan struct{}
+	end    chan error
+}
+
+// End ends the attempt: as ok, or with an error as the fleet's fault.
+func (a *Attempt) End(fault error) { a.end <- fault }
+
+// Next waits for the next attempt at a job whose code starts with [Hold].
+func (r *Runner) Next(t testing.TB) *Attempt {
+	t.Helper()
+	select {
+	case attempt := <-r.held:
+		return attempt
+	case <-time.After(patience):
+		t.Fatal("no job started")
+		return nil
+	}
+}
+
+// Waiting returns how many attempts have started that [Runner.Next] has not
+// returned.
+func (r *Runner) Waiting() int { return len(r.held) }
+
+// Run runs a job.
+func (r *Runner) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
+	if err := r.Check(ctx); err != nil {
+		return new(jobs.Result), err
+	}
+	result := &jobs.Result{Usage: jobs.Usage{CPUMS: CPUMS}, Sandbox: jobs.Sandbox{ID: jobs.NewID(), Backend: "test", Isolation: r.Isolation}}
+	if strings.HasPrefix(job.Code, Hold) {
+		attempt := &Attempt{Job: job, Killed: ctx.Done(), end: make(chan error, 1)}
+		r.held <- attempt
+		select {
+		case fault := <-attempt.end:
+			if fault != nil {
+				return result, fault
+			}
+		case <-ctx.Done():
+			return result, ctx.Err()
+		}
+	}
+	input := job.Input()
+	kept := input[:min(int64(len(input)), job.Limits.OutputBytes)]
+	result.SetStdout(kept, len(kept) < len(input))
+	result.Status, result.ExitCode = jobs.OK, new(0)
+	return result, nil
+}
+
+// Check returns the runner's sickness.
+func (r *Runner) Check(context.Context) error {
+	if sickness := r.Sickness.Load(); sickness != nil {
+		return *sickness
+	}
+	return nil
+}
+
+// Info describes the node.
+func (r *Runner) Info() executor.Info {
+	return executor.Info{
+		Node:      executor.Node{Backend: "test", Isolation: r.Isolation, CPUs: 2, MemoryMB: 1280},
+		Languages: []string{"bash", "python"},
+	}
+}
+
+// Stats reports an empty pool.
+func (*Runner) Stats() executor.Stats { return executor.Stats{} }
