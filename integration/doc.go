@@ -1,0 +1,3 @@
+// Package integration tests whole fleets: the built programs as separate
+// processes, with real NATS, Redis and sandboxes.
+package integration

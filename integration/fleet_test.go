@@ -1,0 +1,78 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/internal/testenv"
+)
+
+// fleet is NATS and Redis in containers, and what is needed to start nodes
+// beside them.
+type fleet struct {
+	t           *testing.T
+	nats, redis *testenv.Service
+	// env is given to every node. A later entry overrides an earlier one.
+	env []string
+}
+
+// newFleet starts the services. config is the text of the configuration file.
+func newFleet(t *testing.T, config string) *fleet {
+	t.Helper()
+	f := &fleet{t: t, nats: testenv.NATS(t), redis: testenv.Redis(t)}
+	f.env = []string{
+		"MAYFLY_NATS=" + f.nats.URL, "MAYFLY_REDIS=" + f.redis.URL,
+		"MAYFLY_STATE=" + t.TempDir(), "MAYFLY_CONFIG=" + write(t, "mayfly.yaml", config),
+	}
+	return f
+}
+
+// node is a dispatcher or a worker that is ready.
+type node struct {
+	*process
+	name   string
+	url    string         // of a dispatcher
+	client *client.Client // of a dispatcher
+}
+
+func (f *fleet) dispatcher(args ...string) *node {
+	f.t.Helper()
+	p := spawn(f.t, "dispatcher", f.env, slices.Concat([]string{"--listen=127.0.0.1:0"}, args)...)
+	ready := p.logged("dispatcher ready")
+	n := &node{process: p, name: ready["node"].(string), url: "http://" + ready["listen"].(string)}
+	n.client = must(client.New(n.url))
+	f.t.Cleanup(n.client.Close)
+	return n
+}
+
+func (f *fleet) worker(args ...string) *node {
+	f.t.Helper()
+	p := spawn(f.t, "worker", f.env, slices.Concat([]string{"--drain=1s"}, args)...)
+	return &node{process: p, name: p.logged("worker ready")["node"].(string)}
+}
+
+// mayfly runs a client command against a dispatcher, and returns its output.
+func (n *node) mayfly(args ...string) string {
+	n.t.Helper()
+	cmd := program(n.t, "mayfly", append(args, "--server", n.url)...)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		n.t.Fatalf("mayfly %s: %v\n%s", args[0], err, &stderr)
+	}
+	return string(out)
+}
+
+func write(t *testing.T, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
