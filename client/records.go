@@ -79,3 +79,12 @@ func (c *Client) page(ctx context.Context, collection, id, cursor string) (*api.
 	}
 	return page, err
 }
+
+// AuditKeys returns the keys that the server says its trails are signed with.
+func (c *Client) AuditKeys(ctx context.Context) ([]audit.Key, error) {
+	list, err := fetch[api.KeyList](ctx, c, request{method: http.MethodGet, path: "/v1/audit/keys"})
+	if err != nil {
+		return nil, err
+	}
+	return list.Keys, nil
+}

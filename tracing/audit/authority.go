@@ -1,0 +1,79 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/hex"
+	"strings"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// checkSigner checks that a trusted node wrote l, and had the right to.
+func (v *verifier) checkSigner(l *link) {
+	// A key can be listed more than once, since any node can enrol any public key.
+	var known, revoked bool
+	roles := map[Role]bool{}
+	signer := hex.EncodeToString(l.Seal.Key)
+	for _, key := range v.keys {
+		if !strings.EqualFold(key.Key, signer) {
+			continue
+		}
+		known, revoked = true, revoked || key.Revoked
+		if key.Node == l.Node {
+			roles[key.Role] = true
+		}
+	}
+	switch {
+	case !known:
+		v.report(l.Index, UnknownKey, "%q signed it with the unknown key %s", l.Node, signer)
+	case revoked:
+		v.report(l.Index, RevokedKey, "%q signed it with the revoked key %s", l.Node, signer)
+	case len(roles) == 0:
+		v.report(l.Index, WrongNode, "it names %q, but the key %s is another node's", l.Node, signer)
+	default:
+		if rule := v.broken(l, roles); rule != "" {
+			v.report(l.Index, Forbidden, "%q wrote it, but %s", l.Node, rule)
+		}
+	}
+}
+
+// broken returns the rule that a signer with these roles broke by writing l.
+func (v *verifier) broken(l *link, roles map[Role]bool) string {
+	unless := func(kept bool, rule string) string {
+		if kept {
+			return ""
+		}
+		return rule
+	}
+	if (l.Type == Submitted) != (l.Index == 0) {
+		return "a trail opens with its one submission"
+	}
+	switch l.Type {
+	case Submitted:
+		return unless(roles[Dispatcher], "only a dispatcher submits a job")
+	case Started:
+		return unless(roles[Worker], "only a worker starts a job")
+	case Interrupted:
+		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim hands a job back")
+	case Faulted: // whoever finds that a worker is lost says so
+		return ""
+	case Finished:
+		switch {
+		case l.Outcome == nil:
+			return "a result has an outcome"
+		case l.Outcome.Status == jobs.Cancelled:
+			return unless(roles[Dispatcher], "only a dispatcher cancels a job")
+		case l.Outcome.Status == jobs.Expired, l.Outcome.Status == jobs.FleetError:
+			return ""
+		}
+		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim gives a verdict")
+	}
+	return "no node writes events of this type"
+}
+
+// holdsClaim reports whether l's signer wrote the start that l follows. If that
+// event is not there to ask, its absence is the finding, or the retention's work.
+func (v *verifier) holdsClaim(l *link) bool {
+	before := v.chain[l.Index-1]
+	return before == nil || v.disowned(before) || before.Type == Started && bytes.Equal(before.Seal.Key, l.Seal.Key)
+}
