@@ -82,7 +82,7 @@ func bound[T int64 | float64](errs *[]error, name string, asked, def, low, high 
 		return min(def, high)
 	case asked > high:
 		*errs = append(*errs, Invalid("limits."+name, "%v is over the ceiling of %v", asked, high))
-	case !(asked >= low): // also catches NaN
+	case cmp.Less(asked, low): // unlike <, true of NaN
 		*errs = append(*errs, Invalid("limits."+name, "%v is under the minimum of %v", asked, low))
 	}
 	return asked

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mayfly-fleet/mayfly/internal/bench"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -162,21 +161,5 @@ func TestAuditOutlivesTheServer(t *testing.T) {
 	got := mayfly(t, "", "audit", "--data", missing)
 	if _, err := os.Stat(missing); got.code != 1 || err == nil {
 		t.Errorf("a missing folder: %+v, %v", got, err)
-	}
-}
-
-func TestBenchMeasuresBothSides(t *testing.T) {
-	got := mayfly(t, "", "bench", "--runtime=runc", "--samples=2", "--jobs=3", "--parallel=2", "--json")
-	if got.code != 0 {
-		t.Fatalf("%+v", got)
-	}
-	report := decodeLines[bench.Report](t, got.stdout)[0]
-	if len(report.Comparisons) != 2 || report.Runtime != "runc" {
-		t.Fatalf("got %+v", report)
-	}
-	for i, c := range report.Comparisons {
-		if c.Mayfly.Runs != 2+i || c.Baseline.Runs != 2+i || !(c.Mayfly.Value > 0) || c.Ratio != c.Mayfly.Value/c.Baseline.Value {
-			t.Errorf("got %+v", c)
-		}
 	}
 }

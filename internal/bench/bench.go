@@ -6,15 +6,18 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"text/tabwriter"
 )
 
 // Metric is what a scenario measures, by its unit.
 type Metric string
 
-// Less is better for Latency, and more for Throughput.
+// More is better for Throughput, and less for the others.
 const (
 	Latency    Metric = "ms"
+	Memory     Metric = "MiB"
 	Throughput Metric = "jobs/s"
 )
 
@@ -23,7 +26,8 @@ type Scenario struct {
 	Name         string
 	Metric       Metric
 	BaselineName string
-	// Target is the worst acceptable ratio of Mayfly's figure to the baseline's.
+	// Target is the worst acceptable ratio of Mayfly's figure to the baseline's, or
+	// with no baseline the worst acceptable figure. Zero is none.
 	Target           float64
 	Mayfly, Baseline Measure
 }
@@ -42,11 +46,11 @@ type Comparison struct {
 	Name         string  `json:"name"`
 	Metric       Metric  `json:"unit"`
 	Mayfly       Figure  `json:"mayfly"`
-	BaselineName string  `json:"baseline_name"`
-	Baseline     Figure  `json:"baseline"`
-	Ratio        float64 `json:"ratio"`
-	Target       float64 `json:"target"`
-	Met          bool    `json:"met"`
+	BaselineName string  `json:"baseline_name,omitzero"`
+	Baseline     Figure  `json:"baseline,omitzero"`
+	Ratio        float64 `json:"ratio,omitzero"`
+	Target       float64 `json:"target,omitzero"`
+	Missed       bool    `json:"missed"`
 }
 
 // Compare measures Mayfly and then the baseline.
@@ -55,41 +59,54 @@ func (s Scenario) Compare(ctx context.Context) (c Comparison, err error) {
 	if c.Mayfly, err = s.Mayfly(ctx); err != nil {
 		return c, fmt.Errorf("%s: %w", s.Name, err)
 	}
-	if c.Baseline, err = s.Baseline(ctx); err != nil {
-		return c, fmt.Errorf("%s, with %s: %w", s.Name, s.BaselineName, err)
+	judged := c.Mayfly.Value
+	if s.Baseline != nil {
+		if c.Baseline, err = s.Baseline(ctx); err != nil {
+			return c, fmt.Errorf("%s, with %s: %w", s.Name, s.BaselineName, err)
+		}
+		c.Ratio = c.Mayfly.Value / c.Baseline.Value
+		judged = c.Ratio
 	}
-	c.Ratio = c.Mayfly.Value / c.Baseline.Value
-	c.Met = c.Ratio >= c.Target
-	if s.Metric == Latency {
-		c.Met = c.Ratio <= c.Target
+	if c.Missed = judged < c.Target; s.Metric != Throughput {
+		c.Missed = c.Target > 0 && judged > c.Target
 	}
 	return c, nil
 }
 
 // Report is a whole run.
 type Report struct {
-	Backend     string       `json:"backend"`
-	Runtime     string       `json:"runtime"`
-	Image       string       `json:"image"`
-	CPUs        float64      `json:"cpus"`
-	Parallel    int          `json:"parallel"`
-	Comparisons []Comparison `json:"scenarios"`
+	// Setup says what was measured on what, such as the interpreter's path.
+	Setup       map[string]string `json:"setup"`
+	Comparisons []Comparison      `json:"scenarios"`
 }
 
-// WriteTable writes the comparisons for people to read.
+// WriteTable writes the report for people to read.
 func (r *Report) WriteTable(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "SCENARIO\tRUNS\tMAYFLY\tBASELINE\tRATIO\tTARGET")
+	for _, name := range slices.Sorted(maps.Keys(r.Setup)) {
+		fmt.Fprintf(table, "%s: %s\n", name, r.Setup[name])
+	}
+	fmt.Fprintln(table, "\nSCENARIO\tRUNS\tMAYFLY\tBASELINE\tRATIO\tTARGET")
 	for _, c := range r.Comparisons {
-		bound, verdict := "at least", "missed"
-		if c.Metric == Latency {
-			bound = "at most"
+		baseline, ratio := "", ""
+		if c.BaselineName != "" {
+			baseline, ratio = fmt.Sprintf("%.4g %s (%s)", c.Baseline.Value, c.Metric, c.BaselineName), fmt.Sprintf("%.3g", c.Ratio)
 		}
-		if c.Met {
-			verdict = "met"
-		}
-		fmt.Fprintf(table, "%s\t%d\t%.1f %s\t%.1f %s (%s)\t%.3f\t%s %g: %s\n", c.Name, c.Mayfly.Runs,
-			c.Mayfly.Value, c.Metric, c.Baseline.Value, c.Metric, c.BaselineName, c.Ratio, bound, c.Target, verdict)
+		fmt.Fprintf(table, "%s\t%d\t%.4g %s\t%s\t%s\t%s\n", c.Name, c.Mayfly.Runs, c.Mayfly.Value, c.Metric, baseline, ratio, c.verdict())
 	}
 	return table.Flush()
+}
+
+func (c Comparison) verdict() string {
+	if c.Target == 0 {
+		return "none"
+	}
+	bound, verdict := "at most", "met"
+	if c.Metric == Throughput {
+		bound = "at least"
+	}
+	if c.Missed {
+		verdict = "missed"
+	}
+	return fmt.Sprintf("%s %g: %s", bound, c.Target, verdict)
 }

@@ -1,10 +1,12 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -80,10 +82,14 @@ func medianLatency(open opener, work workload, runs int, idle time.Duration) Mea
 				pause = max(2*pause, firstIdle)
 			}
 		}
-		slices.Sort(times)
-		median := (times[(runs-1)/2] + times[runs/2]) / 2
-		return Figure{Value: median.Seconds() * 1000, Runs: runs}, nil
+		return median(times), nil
 	}
+}
+
+func median(times []time.Duration) Figure {
+	slices.Sort(times)
+	n := len(times)
+	return Figure{Value: (times[(n-1)/2] + times[n/2]).Seconds() * 1000 / 2, Runs: n}
 }
 
 // sustainedRate counts runs a second with parallel of them under way. Untimed runs
@@ -109,16 +115,30 @@ func sustainedRate(open opener, work workload, runs, parallel int) Measure {
 }
 
 func runMany(ctx context.Context, r runner, work workload, from, to, parallel int) error {
+	return each(ctx, from, to, parallel, func(ctx context.Context, n int) error {
+		_, err := runChecked(ctx, r, work(n))
+		return err
+	})
+}
+
+// each calls do with every number from from up to to, parallel at a time, until
+// one call fails.
+func each(ctx context.Context, from, to, parallel int, do func(context.Context, int) error) error {
 	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(parallel)
-	for n := from; n < to && running.Err() == nil; n++ {
+	var taken atomic.Int64
+	for range parallel {
 		group.Go(func() error {
-			_, err := runChecked(running, r, work(n))
-			return err
+			for running.Err() == nil {
+				n := from + int(taken.Add(1)) - 1
+				if n >= to {
+					break
+				}
+				if err := do(running, n); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
+	return cmp.Or(group.Wait(), ctx.Err())
 }

@@ -67,7 +67,7 @@ type Dispatcher struct {
 
 // New creates the streams, and returns a dispatcher that is ready to serve.
 func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
-	if err := cfg.Options.complete(); err != nil {
+	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
 	d := &Dispatcher{cfg: cfg, limits: newLimits(cfg.Options), stopping: make(chan struct{})}

@@ -1,0 +1,130 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+const (
+	// The one worker stands for a fleet with this many slots, and callers keep each
+	// slot and its lane supplied.
+	controlSlots    = 128
+	controlParallel = 4 * controlSlots
+)
+
+// echo is the work of a sandbox that does nothing.
+func echo(n int) program { return program{code: strconv.Itoa(n), want: strconv.Itoa(n)} }
+
+// controlScenarios measures everything but the sandbox.
+func controlScenarios(_ context.Context, cfg Config, setup map[string]string) ([]Scenario, error) {
+	if _, err := exec.LookPath("redis-server"); err != nil {
+		return nil, errors.New("the control suite needs redis-server on PATH: install it, or pass --suite sandbox")
+	}
+	python, err := interpreter(cfg.Python)
+	if err != nil {
+		return nil, err
+	}
+	setup["python"] = python
+	setup["control plane"] = fmt.Sprintf("NATS, Redis, a dispatcher and a worker with %d slots, %d jobs at once", controlSlots, controlParallel)
+
+	rate := func(syncAlways bool, runs int) Measure {
+		open := func(ctx context.Context) (runner, error) { return startPlane(ctx, cfg, syncAlways) }
+		return sustainedRate(open, echo, runs, controlParallel)
+	}
+	unsandboxed := sustainedRate(openPlain(python, "-c"), oneLinePython, max(10, cfg.Backlog/100), runtime.NumCPU())
+	var deep backlogFigures
+	return []Scenario{{
+		Name: "control plane", Metric: Throughput, BaselineName: "unsandboxed Python", Target: 15,
+		Mayfly: rate(false, cfg.Backlog*3/10), Baseline: unsandboxed,
+	}, {
+		Name: "the same, syncing every write", Metric: Throughput, BaselineName: "unsandboxed Python",
+		Mayfly: rate(true, cfg.Backlog/10), Baseline: unsandboxed,
+	}, {
+		Name: fmt.Sprintf("submit latency, %d queued", cfg.Backlog), Metric: Latency, BaselineName: fmt.Sprintf("%d queued", cfg.Backlog/10), Target: 1.5,
+		Mayfly: func(ctx context.Context) (Figure, error) {
+			err := deep.measure(ctx, cfg)
+			return deep.latency[1], err
+		},
+		Baseline: taken(&deep.latency[0]),
+	}, {
+		Name: "dispatcher's peak memory then", Metric: Memory, Target: 150, Mayfly: taken(&deep.dispatcher),
+	}, {
+		Name: "worker's peak memory then", Metric: Memory, Target: 150, Mayfly: taken(&deep.worker),
+	}}, nil
+}
+
+// taken returns a figure that an earlier measurement has taken.
+func taken(figure *Figure) Measure {
+	return func(context.Context) (Figure, error) { return *figure, nil }
+}
+
+// backlogFigures is what one run with a deep queue shows.
+type backlogFigures struct {
+	latency            [2]Figure // with a tenth of the backlog queued, and with all of it
+	dispatcher, worker Figure
+}
+
+// measure blocks the worker's slots, fills the queue, and then lets all of it run,
+// so that the peaks of memory cover both the filling and the draining.
+func (f *backlogFigures) measure(ctx context.Context, cfg Config) error {
+	p, err := startPlane(ctx, cfg, false)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.measureOn(ctx, p, cfg.Backlog), p.close())
+}
+
+func (f *backlogFigures) measureOn(ctx context.Context, p *plane, backlog int) error {
+	blockers := make([]string, controlSlots)
+	for i := range blockers {
+		result, err := p.client.Submit(ctx, p.job(holdCode))
+		if err != nil {
+			return err
+		}
+		blockers[i] = result.ID
+	}
+	queued, samples := 0, backlog/20
+	for i, depth := range [...]int{backlog / 10, backlog} {
+		if err := each(ctx, queued, depth, 32, p.enqueue); err != nil {
+			return err
+		}
+		times := make([]time.Duration, samples)
+		for n := range times {
+			start := time.Now()
+			if err := p.enqueue(ctx, depth+n); err != nil {
+				return err
+			}
+			times[n] = time.Since(start)
+		}
+		f.latency[i], queued = median(times), depth+samples
+	}
+	for _, id := range blockers {
+		if _, err := p.client.Cancel(ctx, id); err != nil {
+			return err
+		}
+	}
+	if _, err := runChecked(ctx, p, echo(queued)); err != nil { // a session's jobs start in order
+		return err
+	}
+	var dispatcherErr, workerErr error
+	f.dispatcher.Runs, f.worker.Runs = queued, queued
+	f.dispatcher.Value, dispatcherErr = p.peakMemory(audit.Dispatcher)
+	f.worker.Value, workerErr = p.peakMemory(audit.Worker)
+	return errors.Join(dispatcherErr, workerErr)
+}
+
+func (p *plane) enqueue(ctx context.Context, n int) error {
+	result, err := p.client.Submit(ctx, p.job(echo(n).code))
+	if err == nil && result.Status != jobs.Queued {
+		return fmt.Errorf("a job that should be queued is %s", result.Status)
+	}
+	return err
+}

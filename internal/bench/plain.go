@@ -1,0 +1,64 @@
+package bench
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"debug/elf"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+const nobody = 65534
+
+// plain runs each program as one process with no sandbox, in a scratch folder,
+// and never as root.
+type plain struct {
+	command []string // all but the code
+	dir     string
+}
+
+func openPlain(command ...string) opener {
+	return func(context.Context) (runner, error) {
+		dir, err := os.MkdirTemp("", "mayfly-bench-")
+		if err == nil && os.Geteuid() == 0 {
+			err = os.Chown(dir, nobody, nobody)
+		}
+		return &plain{command, dir}, err
+	}
+}
+
+func (p *plain) run(ctx context.Context, code string) (stdout string, cold bool, err error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, p.command[0], slices.Concat(p.command[1:], []string{code})...)
+	cmd.Dir, cmd.Stderr = p.dir, &stderr
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + p.dir, "OMP_NUM_THREADS=1"}
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
+	out, err := cmd.Output()
+	if err != nil {
+		return "", false, cmp.Or(ctx.Err(), fmt.Errorf("%w: %.300s", err, bytes.TrimSpace(stderr.Bytes())))
+	}
+	return string(out), false, nil
+}
+
+func (p *plain) close() error { return os.RemoveAll(p.dir) }
+
+// interpreter returns the binary behind path. A script in its place, such as a
+// version manager's shim, would make the baseline several times slower.
+func interpreter(path string) (string, error) {
+	binary, err := filepath.EvalSymlinks(path)
+	if err != nil || !filepath.IsAbs(path) {
+		return "", fmt.Errorf("--python %s is not the absolute path of an interpreter", path)
+	}
+	file, err := elf.Open(binary)
+	if err != nil {
+		return "", fmt.Errorf("--python %s is not a binary: name the interpreter itself, not a shim", path)
+	}
+	return binary, file.Close()
+}

@@ -1,0 +1,146 @@
+package bench
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// planeConfig puts every quota to work, with budgets that no run can reach.
+const planeConfig = `
+languages:
+  ` + nothingLanguage + `: {image: none, file: none, run: [none]}
+policies:
+  default: {quota: {jobs: 100000000, jobs_per_minute: 100000000, cpu_ms: 100000000, concurrent: 10000}}
+`
+
+// plane is a control plane: NATS, Redis, a dispatcher and a worker whose sandbox
+// does nothing, each a process of its own on loopback.
+type plane struct {
+	submitter
+	dir       string
+	args      []string
+	processes []*exec.Cmd // in the order of starting
+	pids      map[audit.Role]int
+}
+
+func startPlane(ctx context.Context, cfg Config, syncAlways bool) (_ *plane, err error) {
+	p := &plane{args: cfg.NodeArgs, pids: map[audit.Role]int{}}
+	if p.dir, err = os.MkdirTemp("", "mayfly-bench-"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, p.close())
+		}
+	}()
+	spec := nodeSpec{Dir: p.dir, Config: filepath.Join(p.dir, "mayfly.yaml"), SyncAlways: syncAlways, MaxQueued: 2*cfg.Backlog + 10_000}
+	if err := os.WriteFile(spec.Config, []byte(planeConfig), 0o600); err != nil {
+		return nil, err
+	}
+	if spec.Redis, err = p.startRedis(ctx); err != nil {
+		return nil, err
+	}
+	if spec.NATS, err = p.startNode(spec, ""); err != nil {
+		return nil, err
+	}
+	url, err := p.startNode(spec, audit.Dispatcher)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := p.startNode(spec, audit.Worker); err != nil {
+		return nil, err
+	}
+	p.submitter, err = newSubmitter(url, nothingLanguage)
+	return p, err
+}
+
+func (p *plane) start(cmd *exec.Cmd) error {
+	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	p.processes = append(p.processes, cmd)
+	return nil
+}
+
+// startRedis keeps an append-only file, as a deployed one does.
+func (p *plane) startRedis(ctx context.Context) (url string, err error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	addr := free.Addr().String()
+	free.Close()
+	_, port, _ := strings.Cut(addr, ":")
+	if err := p.start(exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", p.dir, "--save", "", "--appendonly", "yes")); err != nil {
+		return "", err
+	}
+	for giveUp := time.Now().Add(30 * time.Second); ctx.Err() == nil && time.Now().Before(giveUp); time.Sleep(10 * time.Millisecond) {
+		if conn, err := net.Dial("tcp", addr); err == nil {
+			return "redis://" + addr, conn.Close()
+		}
+	}
+	return "", errors.New("redis-server did not start")
+}
+
+func (p *plane) startNode(spec nodeSpec, role audit.Role) (address string, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	spec.Role = role
+	input, err := json.Marshal(spec)
+	if err != nil {
+		return "", err
+	}
+	cmd := exec.Command(self, p.args...)
+	cmd.Stdin = bytes.NewReader(input)
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return "", err
+	}
+	if err := p.start(cmd); err != nil {
+		return "", err
+	}
+	p.pids[role] = cmd.Process.Pid
+	if address, err = bufio.NewReader(out).ReadString('\n'); err != nil {
+		return "", fmt.Errorf("a node did not start: %w", err)
+	}
+	return strings.TrimSpace(address), nil
+}
+
+// peakMemory returns the most that a node has had resident.
+func (p *plane) peakMemory(role audit.Role) (mib float64, err error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pids[role]))
+	if err != nil {
+		return 0, err
+	}
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	_, err = fmt.Sscan(peak, &mib)
+	return mib / 1024, err
+}
+
+func (p *plane) close() error {
+	if p.client != nil {
+		p.client.Close()
+	}
+	var errs []error
+	for _, cmd := range slices.Backward(p.processes) {
+		errs = append(errs, cmd.Process.Signal(syscall.SIGTERM), cmd.Wait())
+	}
+	return errors.Join(append(errs, os.RemoveAll(p.dir))...)
+}
