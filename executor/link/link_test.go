@@ -85,3 +85,24 @@ func TestCancellingADeafGuestKeepsItsLastUsage(t *testing.T) {
 		}
 	})
 }
+
+func TestAPauseOfTheWorkerIsNotTheGuestsSilence(t *testing.T) {
+	for _, pausedAt := range []time.Duration{command.Timeout / 2, command.Timeout + exitGrace/2} {
+		synctest.Test(t, func(t *testing.T) {
+			paused := time.Now().Add(pausedAt)
+			resumed := paused.Add(time.Hour)
+			// No timer of a paused process fires until it resumes.
+			after := func(d time.Duration) <-chan time.Time {
+				if due := time.Now().Add(d); due.After(paused) && due.Before(resumed) {
+					d = time.Until(resumed)
+				}
+				return time.After(d)
+			}
+			exitRead, cancel := context.WithDeadline(t.Context(), resumed.Add(time.Second))
+			defer cancel()
+			if overdue(command.Timeout, exitRead.Done(), after) {
+				t.Errorf("paused at %v, the worker gave up %v after it resumed", pausedAt, time.Since(resumed))
+			}
+		})
+	}
+}

@@ -49,12 +49,16 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	if len(request) > wire.MaxCommand {
 		return executor.Outcome{}, &executor.Verdict{Status: jobs.Failed, Reason: "the job's arguments and environment are too long"}
 	}
-	defer time.AfterFunc(cmd.Timeout+exitGrace, func() { c.abort(ErrSilent) }).Stop()
 
 	r := &run{conn: c, cmd: cmd, started: time.Now(), unsent: cmd.Stdin}
 	queued, finished := make(chan struct{}), make(chan struct{})
-	var killer sync.WaitGroup
-	killer.Go(func() { c.killOnCancel(ctx, queued, finished) })
+	var watchers sync.WaitGroup
+	watchers.Go(func() { c.killOnCancel(ctx, queued, finished) })
+	watchers.Go(func() {
+		if overdue(cmd.Timeout, finished, time.After) {
+			c.abort(ErrSilent)
+		}
+	})
 	c.out.Queue(wire.KindRun, request)
 	close(queued)
 	err := r.follow()
@@ -68,8 +72,23 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	if err != nil {
 		c.Close()
 	}
-	killer.Wait()
+	watchers.Wait()
 	return r.outcome, err
+}
+
+// overdue reports whether timeout and exitGrace pass before finished is closed.
+// The grace runs in steps, so that a worker that was paused loses only one, and
+// reads what the guest has sent meanwhile before it calls the guest silent.
+func overdue(timeout time.Duration, finished <-chan struct{}, after func(time.Duration) <-chan time.Time) bool {
+	const steps = 10
+	for step, wait := 0, timeout; step <= steps; step, wait = step+1, exitGrace/steps {
+		select {
+		case <-finished:
+			return false
+		case <-after(wait):
+		}
+	}
+	return true
 }
 
 // killOnCancel asks the guest to kill the program when ctx ends, since its Exit
