@@ -60,6 +60,9 @@ type prepared struct {
 	image Image
 }
 
+// usualKey returns the key of the language's jobs that state no limits.
+func (l prepared) usualKey() poolKey { return poolKey{l.image, ShapeOf(jobs.DefaultLimits())} }
+
 // Info describes what an executor offers.
 type Info struct {
 	Node
@@ -96,7 +99,7 @@ func New(ctx context.Context, cfg Config) (*Executor, error) {
 		starts: max(2, int(2*e.node.CPUs)),
 	})
 	for _, lang := range e.languages {
-		e.pool.pin(poolKey{lang.image, ShapeOf(jobs.DefaultLimits())})
+		e.pool.pin(lang.usualKey())
 	}
 	return e, nil
 }
@@ -179,8 +182,20 @@ func (e *Executor) reap(ctx context.Context) {
 	}
 }
 
-// Check reports whether the backend is healthy now.
-func (e *Executor) Check(ctx context.Context) error { return e.backend.Check(ctx) }
+// Check reports whether the backend is healthy now. An engine can answer and
+// still start nothing, so after a failed start it tries one of the default
+// shape, which no job can have made fail.
+func (e *Executor) Check(ctx context.Context) error {
+	if err := e.backend.Check(ctx); err != nil {
+		return err
+	}
+	for name, lang := range e.languages {
+		if err := e.pool.probe(ctx, lang.usualKey()); err != nil {
+			return fmt.Errorf("start a sandbox for %s: %w", name, err)
+		}
+	}
+	return nil
+}
 
 // Info describes the backend, its node and the languages.
 func (e *Executor) Info() Info {

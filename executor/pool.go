@@ -46,7 +46,8 @@ type pool struct {
 
 	mu        sync.Mutex // guards the rest, and is never held across a call that blocks
 	shelves   map[poolKey]*shelf
-	refilling bool // maintain is running
+	suspect   map[Image]bool // those whose latest start failed
+	refilling bool           // maintain is running
 	starting  int
 	hits      int64
 	misses    int64
@@ -88,7 +89,7 @@ type lease struct {
 func (l *lease) release() { close(l.done) }
 
 func newPool(backend Backend, log *slog.Logger, limits poolLimits) *pool {
-	p := &pool{backend: backend, log: log, limits: limits, shelves: map[poolKey]*shelf{}}
+	p := &pool{backend: backend, log: log, limits: limits, shelves: map[poolKey]*shelf{}, suspect: map[Image]bool{}}
 	p.life, p.close = context.WithCancel(context.Background())
 	return p
 }
@@ -139,6 +140,27 @@ func (p *pool) acquire(ctx context.Context, key poolKey) (*lease, error) {
 		return nil, got.err
 	}
 	return p.lend(s, got.box, false), nil
+}
+
+// probe starts a sandbox of key if the latest start of its image failed, and
+// reports whether that fails too.
+func (p *pool) probe(ctx context.Context, key poolKey) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		return ErrClosed
+	}
+	if !p.suspect[key.image] {
+		return nil
+	}
+	p.tasks.Add(1) // so that the pool cannot finish closing before place
+	defer p.tasks.Done()
+	s := p.shelf(key)
+	got := p.await(ctx, s)
+	if got.err == nil {
+		p.place(s, got.box)
+	}
+	return got.err
 }
 
 // await queues for the next sandbox of s. It lets go of mu while it waits.
@@ -274,6 +296,7 @@ func (p *pool) start(s *shelf) {
 		s.starting--
 		p.starting--
 		s.failing = err != nil
+		p.suspect[s.key.image] = s.failing
 		switch {
 		case err == nil:
 			p.place(s, box)

@@ -254,3 +254,27 @@ func TestLanguageValidate(t *testing.T) {
 		}
 	}
 }
+
+func TestABackendThatAnswersButStartsNothingIsUnhealthy(t *testing.T) {
+	for _, warm := range []int{-1, 1} {
+		scenario(t, Config{Warm: warm}, func(r *rig) {
+			check := func(when string, want error, starts int) {
+				r.t.Helper()
+				before := r.fake.started()
+				if err := r.Check(r.t.Context()); !errors.Is(err, want) || r.fake.started()-before != starts {
+					r.t.Errorf("%s: got %v after %d starts, want %v after %d", when, err, r.fake.started()-before, want, starts)
+				}
+			}
+			check("at first", nil, 0)
+			r.fake.with(func() { r.fake.fail = true })
+			if _, err := r.Run(r.t.Context(), job(1)); !errors.Is(err, errFake) {
+				r.t.Errorf("the job got %v", err)
+			}
+			check("after a failed start", errFake, 1)
+			check("while starts fail", errFake, 1)
+			r.fake.with(func() { r.fake.fail = false })
+			check("once mended", nil, 1)
+			check("afterwards", nil, 0)
+		})
+	}
+}
