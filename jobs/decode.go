@@ -21,11 +21,36 @@ func Decode(data []byte) (*Job, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, Invalid("", "the job is empty: send a JSON object with at least \"code\"")
 	}
+	if err := checkCounts(data); err != nil {
+		return nil, err
+	}
 	job := new(Job)
 	if err := json.Unmarshal(data, job, strictly); err != nil {
 		return nil, explain(err)
 	}
 	return job, nil
+}
+
+// checkCounts refuses a list or an object that is longer than any field allows,
+// before it is decoded: three bytes of JSON can become a hundred in memory.
+func checkCounts(data []byte) error {
+	const most = max(MaxFiles, MaxArgs, MaxEnv, MaxLabels)
+	if bytes.Count(data, []byte(",")) < most {
+		return nil
+	}
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(data))
+	for {
+		if _, err := decoder.ReadToken(); err != nil {
+			return nil //nolint:nilerr // the end, or an error that decoding will explain
+		}
+		kind, items := decoder.StackIndex(decoder.StackDepth())
+		if kind == '{' {
+			items /= 2 // names count too
+		}
+		if items > most {
+			return Invalid(fieldName(decoder.StackPointer().Parent()), "has more than %d items", most)
+		}
+	}
 }
 
 var strictly = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.JoinUnmarshalers(

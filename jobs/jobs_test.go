@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"path"
+	"runtime"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -77,8 +78,20 @@ func TestBadJobsNameTheField(t *testing.T) {
 	}
 }
 
+func TestALongListIsRefusedBeforeItIsDecoded(t *testing.T) {
+	job := []byte(`{"code": "x", "files": [{}` + strings.Repeat(",{}", 1<<20) + `]}`)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := jobs.Decode(job)
+	runtime.ReadMemStats(&after)
+	if faults := jobs.FieldErrors(err); len(faults) != 1 || faults[0].Field != "files" || after.TotalAlloc-before.TotalAlloc > 1<<20 {
+		t.Errorf("got %v after allocating %d bytes", err, after.TotalAlloc-before.TotalAlloc)
+	}
+}
+
 func TestOrdinaryJobsAreAccepted(t *testing.T) {
 	for _, job := range []string{
+		`{"code": "x", "args": [""` + strings.Repeat(`,""`, jobs.MaxArgs-1) + `]}`,
 		"\ufeff{\"code\": \"x\"}\r\n",
 		`{"code": "x", "id": "HumanEval/0 *.>", "stdin": null, "limits": {"timeout_ms": 2000.0, "pids": null}, "max_attempts": 2e0, "labels": {}}`,
 		`{"code": "x", "files": [{"path": "./a..b/é.txt"}], "deadline": "2030-01-02T15:04:05+02:00"}`,

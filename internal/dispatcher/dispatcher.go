@@ -123,6 +123,10 @@ func (d *Dispatcher) Serve(ctx context.Context, listener net.Listener) error {
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(d.cfg.Logger.Handler(), slog.LevelWarn),
 	}
+	// Under HTTP/2, uploads that wait for room would use up their connection's window
+	// and stall the one that has it.
+	server.Protocols = new(http.Protocols)
+	server.Protocols.SetHTTP1(true)
 	// The scheduler outlasts the requests, which need it.
 	scheduling, stopScheduling := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopScheduling()

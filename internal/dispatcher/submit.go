@@ -154,9 +154,9 @@ func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *
 		return stored, nil
 	}
 	d.scheduler.Unreserve(key)
-	// An unfinished job of this session was counted before, and must stay so. If a
-	// write that seemed to fail was stored after all, its worker counts it.
-	if stored == nil || stored.Final() || stored.Last.Session != job.Session {
+	// An unfinished job of this session must stay counted, and when the queue gave no
+	// answer this may be one. Sending it again then costs nothing more.
+	if errors.Is(err, queue.ErrFull) || stored != nil && (stored.Final() || stored.Last.Session != job.Session) {
 		d.refund(ctx, quota)
 	}
 	if !errors.Is(err, queue.ErrSuperseded) {

@@ -124,6 +124,8 @@ func TestANewcomerWaitsOneRoundBehindAFlood(t *testing.T) {
 	for range 200 {
 		f.submit(jobs.Job{Code: hold, Session: "flood"})
 	}
+	f.Next(t).End(nil)
+	f.Next(t).End(nil) // the flood has now had turns with more of it waiting
 	running := f.Next(t)
 	f.submit(jobs.Job{Code: hold, Session: "newcomer"})
 	eventually(t, "the dispatcher has seen it", func() bool { return strings.Contains(f.get("/metrics").body, "submitted_total 201") })
