@@ -11,6 +11,7 @@
 package client
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -19,6 +20,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 // DefaultPatience is long enough for a dispatcher to restart and for a
@@ -36,8 +39,10 @@ type Client struct {
 	server        string // with no trailing slash
 	authorization string
 	http          *http.Client
+	tls           *tls.Config
 	patience      time.Duration
 	notify        func(cause error, delay time.Duration)
+	waiting       func(*jobs.Result) // nil if nobody asked
 
 	// reached is set once the server has been there. Until then a failure to
 	// connect is taken for a wrong address, not for a restart.
@@ -56,9 +61,14 @@ func WithToken(token string) Option {
 	}
 }
 
-// WithHTTPClient sends requests through h, for example to trust a private
-// certificate authority. Its Timeout, if any, should exceed 30 seconds, the
-// length of one wait for a result.
+// WithTLS connects under config, for example to trust a private certificate
+// authority. It needs an https URL, and excludes [WithHTTPClient].
+func WithTLS(config *tls.Config) Option {
+	return func(c *Client) { c.tls = config.Clone() }
+}
+
+// WithHTTPClient sends requests through h. Its Timeout, if any, should exceed 30
+// seconds, the length of one wait for a result.
 func WithHTTPClient(h *http.Client) Option {
 	return func(c *Client) { c.http = h }
 }
@@ -73,6 +83,13 @@ func WithPatience(d time.Duration) Option {
 // calls of the client call it concurrently.
 func WithRetryNotice(notify func(cause error, delay time.Duration)) Option {
 	return func(c *Client) { c.notify = notify }
+}
+
+// WithWaitNotice calls notify whenever [Client.Run] or [Client.Wait] finds a job
+// queued for a reason, such as that no worker is live. Run first looks after two
+// seconds. Concurrent calls of the client call it concurrently.
+func WithWaitNotice(notify func(queued *jobs.Result)) Option {
+	return func(c *Client) { c.waiting = notify }
 }
 
 // New returns a client of the server at a URL such as http://127.0.0.1:7070.
@@ -97,7 +114,14 @@ func New(server string, options ...Option) (*Client, error) {
 		return nil, fmt.Errorf("byte %d of the token is not printable ASCII", i-len("Bearer ")+1)
 	}
 
-	h := http.Client{Transport: newTransport()}
+	switch {
+	case c.tls != nil && u.Scheme != "https":
+		return nil, errors.New("TLS is configured, so the server's URL must start with https://")
+	case c.tls != nil && c.http != nil:
+		return nil, errors.New("WithTLS has no effect on the client of WithHTTPClient; give one of them")
+	}
+
+	h := http.Client{Transport: newTransport(c.tls)}
 	if c.http != nil {
 		h = *c.http
 	}
@@ -110,8 +134,9 @@ func New(server string, options ...Option) (*Client, error) {
 // Close closes idle connections. The client can still be used.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
-func newTransport() *http.Transport {
+func newTransport(config *tls.Config) *http.Transport {
 	return &http.Transport{
+		TLSClientConfig:       config,
 		Proxy:                 http.ProxyFromEnvironment,
 		DialContext:           (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		ForceAttemptHTTP2:     true,

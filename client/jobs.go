@@ -16,6 +16,8 @@ const (
 	// longPoll is one wait for a result: under the minute after which proxies
 	// commonly drop a silent request.
 	longPoll = 30 * time.Second
+	// firstPoll is the first wait of a client that reports why jobs wait.
+	firstPoll = 2 * time.Second
 	// pollInterval paces the waits when a server, such as one that is shutting
 	// down, ends them early.
 	pollInterval = 200 * time.Millisecond
@@ -33,10 +35,15 @@ func (c *Client) Submit(ctx context.Context, job *jobs.Job) (*jobs.Result, error
 // job. The end of ctx does not cancel the job: to be able to, give it an ID from
 // [jobs.NewID].
 func (c *Client) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
-	result, err := c.submit(ctx, job, longPoll)
+	wait := longPoll
+	if c.waiting != nil {
+		wait = firstPoll
+	}
+	result, err := c.submit(ctx, job, wait)
 	if err != nil || result.Status.Final() {
 		return result, err
 	}
+	c.notice(result)
 	return c.Wait(ctx, result.ID)
 }
 
@@ -53,9 +60,16 @@ func (c *Client) Wait(ctx context.Context, id string) (*jobs.Result, error) {
 		if err != nil || result.Status.Final() {
 			return result, err
 		}
+		c.notice(result)
 		if err := pause(ctx, pollInterval-time.Since(asked)); err != nil {
 			return nil, err
 		}
+	}
+}
+
+func (c *Client) notice(result *jobs.Result) {
+	if c.waiting != nil && result.Status == jobs.Queued && result.Reason != "" {
+		c.waiting(result)
 	}
 }
 

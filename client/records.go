@@ -13,20 +13,49 @@ import (
 
 // Audit returns a job's audit trail, oldest first.
 func (c *Client) Audit(ctx context.Context, id string) ([]audit.Entry, error) {
-	var trail []audit.Entry
-	for entry, err := range c.trail(ctx, "jobs", id) {
+	trail, err := c.Trail(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return trail.Events, nil
+}
+
+// Trail is [Client.Audit] with the time that [audit.Verify] needs to tell the
+// retention from tampering.
+func (c *Client) Trail(ctx context.Context, id string) (*api.Trail, error) {
+	trail := new(api.Trail)
+	for cursor := ""; ; {
+		page, err := c.page(ctx, "jobs", id, cursor)
 		if err != nil {
 			return nil, err
 		}
-		trail = append(trail, entry)
+		trail.Events, trail.PrunedBefore = append(trail.Events, page.Events...), page.PrunedBefore
+		if cursor = page.Next; cursor == "" {
+			return trail, nil
+		}
 	}
-	return trail, nil
 }
 
 // SessionAudit yields the audit events of a session's jobs, oldest first,
 // fetching a page at a time. An error is the last thing that it yields.
 func (c *Client) SessionAudit(ctx context.Context, session string) iter.Seq2[audit.Entry, error] {
-	return c.trail(ctx, "sessions", session)
+	return func(yield func(audit.Entry, error) bool) {
+		for cursor := ""; ; {
+			page, err := c.page(ctx, "sessions", session, cursor)
+			if err != nil {
+				yield(audit.Entry{}, err)
+				return
+			}
+			for _, entry := range page.Events {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+			if cursor = page.Next; cursor == "" {
+				return
+			}
+		}
+	}
 }
 
 // Session returns how much of its quota a session has used and has left.
@@ -42,26 +71,6 @@ func (c *Client) Session(ctx context.Context, session string) (*api.Session, err
 func (c *Client) Ready(ctx context.Context) error {
 	_, err := c.try(ctx, request{method: http.MethodGet, path: "/readyz"})
 	return err
-}
-
-func (c *Client) trail(ctx context.Context, collection, id string) iter.Seq2[audit.Entry, error] {
-	return func(yield func(audit.Entry, error) bool) {
-		for cursor := ""; ; {
-			page, err := c.page(ctx, collection, id, cursor)
-			if err != nil {
-				yield(audit.Entry{}, err)
-				return
-			}
-			for _, entry := range page.Events {
-				if !yield(entry, nil) {
-					return
-				}
-			}
-			if cursor = page.Next; cursor == "" {
-				return
-			}
-		}
-	}
 }
 
 func (c *Client) page(ctx context.Context, collection, id, cursor string) (*api.Trail, error) {

@@ -66,6 +66,9 @@ func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 	case kind != "" && kind != "otlp":
 		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q, and only otlp and none are supported", kind)
 	}
+	if err := checkEnvironment(); err != nil {
+		return nil, err
+	}
 	switch protocol := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL")); protocol {
 	case "", "http/protobuf":
 		return otlptracehttp.New(ctx)

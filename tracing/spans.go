@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
@@ -71,7 +72,7 @@ func (t *Tracer) Execute(ctx context.Context, started *audit.Event, job *jobs.Jo
 			attribute.String("gen_ai.tool.type", "function"),
 			attribute.String("gen_ai.tool.call.id", job.ID),
 		)
-		span.text("gen_ai.tool.call.arguments", job.Code)
+		span.texts("gen_ai.tool.call.arguments", map[string]string{"code": job.Code})
 	}
 	return ctx, span
 }
@@ -108,8 +109,7 @@ func (s Span) Report(result *jobs.Result) {
 	if result.ExitCode != nil {
 		s.span.SetAttributes(attribute.Int("process.exit.code", *result.ExitCode))
 	}
-	s.text("gen_ai.tool.call.result", result.Stdout)
-	s.text("mayfly.stderr", result.Stderr)
+	s.texts("gen_ai.tool.call.result", map[string]string{"stdout": result.Stdout, "stderr": result.Stderr})
 }
 
 // End ends the span, as failed if err is not nil.
@@ -151,8 +151,15 @@ func (s Span) message(operation, destination string, event *audit.Event) {
 	)
 }
 
-func (s Span) text(key, value string) {
-	if s.content {
-		s.span.SetAttributes(attribute.String(key, strings.ToValidUTF8(value[:min(len(value), maxContent)], "")))
+// texts records code or output, if that was asked for, as the JSON object that the
+// conventions expect of a tool's arguments and result.
+func (s Span) texts(key string, members map[string]string) {
+	if !s.content {
+		return
 	}
+	for name, text := range members {
+		members[name] = strings.ToValidUTF8(text[:min(len(text), maxContent)], "")
+	}
+	object, _ := json.Marshal(members, json.Deterministic(true)) // valid strings always encode
+	s.span.SetAttributes(attribute.String(key, string(object)))
 }

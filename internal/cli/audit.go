@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/mayfly-fleet/mayfly/internal/embedded"
+	"github.com/mayfly-fleet/mayfly/internal/command"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -19,50 +19,81 @@ type auditCommand struct {
 	target  target
 	session string
 	json    bool
+
+	verify, printKeys bool
+	keys, saved       string // files
+	prunedBefore      time.Time
 }
 
 func newAudit() *cobra.Command {
 	var a auditCommand
 	cmd := &cobra.Command{
 		Use:   "audit [JOB]",
-		Short: "Print the audit trail of a job or a session",
+		Short: "Print or verify the audit trail of a job or a session",
 		Long: `Print who submitted which code and inputs, the image and limits, each attempt and
 the outcome: in full for one job, or a line an event for a session.
+
+--verify checks every signature and hash instead, names each event that was changed,
+removed, reordered or forged, and exits with 1 if there is one.
 
 Without --server it reads the folder that "mayfly serve" keeps, or --data, which
 no running server may be using. It runs no jobs and needs no engine.`,
 		Example: `  mayfly audit 5kq2xw7hzm4rj6tdy3nbvc2fae --server http://127.0.0.1:7070
-  mayfly audit --session nightly
-  mayfly audit --session nightly --data ./state --json`,
+  mayfly audit --session nightly --verify
+  mayfly audit --print-keys > keys.json
+  mayfly audit --session nightly --json > trail.jsonl
+  mayfly audit --verify --trail trail.jsonl --keys keys.json`,
 		RunE: action(a.run),
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVarP(&a.session, "session", "s", "", "session to print when no job is named (default \"default\")")
-	flags.BoolVar(&a.json, "json", false, "print each event with its signature as a line of JSON")
-	a.target.register(flags)
-	a.target.fleetFlags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "data" && flag.Name != "config" })
-	flags.Lookup("data").DefValue = embedded.DefaultData()
+	flags.StringVarP(&a.session, "session", "s", "", "session to take when no job is named (default \"default\")")
+	flags.BoolVar(&a.json, "json", false, "print each event with its signature, or each finding, as a line of JSON")
+	flags.BoolVar(&a.verify, "verify", false, "check the trail instead of printing it")
+	flags.StringVar(&a.keys, "keys", "", "trust only the keys in this `file`, and not the server's")
+	flags.StringVar(&a.saved, "trail", "", "verify this `file`, saved with --json, and not the server's trail")
+	flags.TimeVar(&a.prunedBefore, "pruned-before", time.Time{}, []string{time.RFC3339},
+		"with --trail, let jobs submitted before this RFC 3339 `time` lack their first events")
+	flags.BoolVar(&a.printKeys, "print-keys", false, "print the server's keys, in the form that --keys reads")
+	a.target.registerReader(flags)
 	return cmd
 }
 
 func (a *auditCommand) run(cmd *cobra.Command, con *console, args []string) error {
-	if len(args) > 1 {
-		return errors.New("name one job, or a --session")
+	if err := a.check(cmd, args); err != nil {
+		return err
 	}
-	if fleet := &a.target.fleet; a.target.server == "" {
-		fleet.Data, fleet.NoWorker = cmp.Or(fleet.Data, embedded.DefaultData()), true
-		if entries, err := os.ReadDir(fleet.Data); len(entries) == 0 {
-			return fmt.Errorf("no audit trail in %s (%w); name a server with --server, or its folder with --data",
-				fleet.Data, cmp.Or(errors.Unwrap(err), errors.New("it is empty")))
-		}
+	ctx, out := cmd.Context(), cmd.OutOrStdout()
+	if a.verify {
+		return a.runVerify(ctx, con, out, args)
 	}
-	return a.target.use(cmd.Context(), con, func(ctx context.Context, conn connection) error {
-		if len(args) == 1 {
-			return a.printJob(ctx, conn, con, cmd.OutOrStdout(), args[0])
+	return a.target.read(ctx, con, "audit trail", func(ctx context.Context, conn connection) error {
+		switch {
+		case a.printKeys:
+			return printKeys(ctx, conn, out)
+		case len(args) == 1:
+			return a.printJob(ctx, conn, con, out, args[0])
+		default:
+			return a.printSession(ctx, conn, out)
 		}
-		return a.printSession(ctx, conn, cmd.OutOrStdout())
 	})
+}
+
+// check refuses a flag that would be ignored, lest a trail seem to have been checked.
+func (a *auditCommand) check(cmd *cobra.Command, args []string) error {
+	switch flags := cmd.Flags(); {
+	case len(args) > 1:
+		return errors.New("name one job, or a --session")
+	case flags.Changed("keys") && a.keys == "", flags.Changed("trail") && a.saved == "":
+		return errors.New("--keys and --trail each need the name of a file")
+	case a.printKeys && (a.verify || len(args) > 0):
+		return errors.New("--print-keys takes no job and no --verify")
+	case !a.verify && (a.saved != "" || a.keys != "" && os.Getenv(command.EnvName("keys")) == ""):
+		return errors.New("--keys and --trail need --verify")
+	case a.saved == "" && !a.prunedBefore.IsZero():
+		return errors.New("--pruned-before needs --trail; a server says what it has pruned")
+	}
+	return nil
 }
 
 func (a *auditCommand) printJob(ctx context.Context, conn connection, con *console, out io.Writer, id string) error {

@@ -4,17 +4,22 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 const (
 	eraseLine = "\r\x1b[K"
 	// noticeEvery keeps many jobs that wait for one cause from each saying so.
 	noticeEvery = 30 * time.Second
+	// maxReasons bounds the different reasons for waiting that one command reports.
+	maxReasons = 32
 )
 
 // console is standard error: messages, and on a terminal one line of status below
@@ -25,6 +30,7 @@ type console struct {
 	mu         sync.Mutex
 	statusLine string
 	noticed    time.Time
+	reasons    []string
 }
 
 func newConsole(out io.Writer) *console { return &console{out: out} }
@@ -47,6 +53,19 @@ func (c *console) retrying(cause error, delay time.Duration) {
 	c.mu.Unlock()
 	if due {
 		c.sayf("%v; trying again in %v", cause, delay.Round(10*time.Millisecond))
+	}
+}
+
+// waiting says why a job is queued, once for each reason.
+func (c *console) waiting(queued *jobs.Result) {
+	c.mu.Lock()
+	fresh := len(c.reasons) < maxReasons && !slices.Contains(c.reasons, queued.Reason)
+	if fresh {
+		c.reasons = append(c.reasons, queued.Reason)
+	}
+	c.mu.Unlock()
+	if fresh {
+		c.sayf("job %s is waiting: %s", queued.ID, queued.Reason)
 	}
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 
@@ -18,6 +19,21 @@ func open(cmd *cobra.Command, name string) (in io.Reader, closeIt func(), err er
 		return nil, nil, err
 	}
 	return file, func() { file.Close() }, nil
+}
+
+// readSmall reads a file of settings.
+func readSmall(path string) ([]byte, error) {
+	const most = 16 << 20
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, most+1))
+	if len(data) > most {
+		return nil, fmt.Errorf("%s is over %d MiB", path, most>>20)
+	}
+	return data, err
 }
 
 func inputName(name string) string {

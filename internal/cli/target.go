@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,11 +14,13 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mayfly-fleet/mayfly/client"
-	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/internal/backends"
 	"github.com/mayfly-fleet/mayfly/internal/command"
+	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/tracing"
@@ -27,9 +31,9 @@ const cancelTimeout = 10 * time.Second
 
 // target is where a command sends its requests: a server, or a private fleet.
 type target struct {
-	server, token string
-	fleet         embedded.Config
-	fleetFlags    *pflag.FlagSet
+	server, token, ca string
+	fleet             embedded.Config
+	fleetFlags        *pflag.FlagSet
 }
 
 // connection is a target that is ready for use.
@@ -39,12 +43,26 @@ type connection struct {
 	chosen jobs.Isolation
 }
 
+// register defines the flags of a command that runs jobs.
 func (t *target) register(flags *pflag.FlagSet) {
-	flags.StringVar(&t.server, "server", "", "`URL` of a server; without one, a private fleet is started")
-	flags.StringVar(&t.token, "token", "", "bearer token for the server; MAYFLY_TOKEN keeps it out of the process list")
-	t.fleetFlags = pflag.NewFlagSet("fleet", pflag.ContinueOnError)
+	t.registerServer(flags, "; without one, a private fleet is started")
 	t.fleet.Flags(t.fleetFlags)
 	flags.AddFlagSet(t.fleetFlags)
+}
+
+// registerReader defines the flags of a command that calls [target.read].
+func (t *target) registerReader(flags *pflag.FlagSet) {
+	t.register(flags)
+	t.fleetFlags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "data" && flag.Name != "config" })
+	flags.Lookup("server").Usage = "`URL` of a server; without one, --data is read"
+	flags.Lookup("data").DefValue = embedded.DefaultData()
+}
+
+func (t *target) registerServer(flags *pflag.FlagSet, without string) {
+	flags.StringVar(&t.server, "server", "", "`URL` of a server"+without)
+	flags.StringVar(&t.token, "token", "", "bearer token for the server; MAYFLY_TOKEN keeps it out of the process list")
+	flags.StringVar(&t.ca, "server-ca", "", "require TLS, and trust only the authorities in this PEM `file`")
+	t.fleetFlags = pflag.NewFlagSet("fleet", pflag.ContinueOnError)
 }
 
 // sizeFor spares a private fleet that will run one job the time of starting
@@ -54,28 +72,93 @@ func (t *target) sizeFor(job *jobs.Job) {
 	if !t.fleetFlags.Changed("warm") {
 		sandboxes.Warm = -1
 	}
-	// A folder may hold other jobs, and a configuration other languages.
-	_, known := executor.DefaultLanguages()[language]
-	if known && len(sandboxes.Languages) == 0 && t.fleet.Data == "" && t.fleet.ConfigPath == "" {
+	// A folder may hold other jobs, and an unknown language is the dispatcher's to refuse.
+	if t.server == "" && t.fleet.Data == "" && len(sandboxes.Languages) == 0 && configures(t.fleet.ConfigPath, language) {
 		sandboxes.Languages = []string{language}
 	}
+}
+
+// configures reports whether the configuration is known to have a language. It
+// leaves a pipe unread, for the fleet.
+func configures(path, language string) bool {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return false
+	}
+	rules, err := config.Load(path)
+	if err != nil {
+		return false
+	}
+	_, known := rules.Languages[language]
+	return known
+}
+
+// read is [target.use] for a command that runs no jobs. Its private fleet has no
+// worker, and opens the folder that `mayfly serve` keeps.
+func (t *target) read(ctx context.Context, con *console, what string, work func(context.Context, connection) error) error {
+	if fleet := &t.fleet; t.server == "" {
+		fleet.Data, fleet.NoWorker = cmp.Or(fleet.Data, embedded.DefaultData()), true
+		if entries, err := os.ReadDir(fleet.Data); len(entries) == 0 {
+			return fmt.Errorf("no %s in %s (%w); name a server with --server, or its folder with --data",
+				what, fleet.Data, cmp.Or(errors.Unwrap(err), errors.New("it is empty")))
+		}
+	}
+	return t.use(ctx, con, work)
 }
 
 // use calls work with a connection. A private fleet outlives ctx until work
 // returns, so that work can cancel its jobs; if the fleet fails, work's context ends.
 func (t *target) use(ctx context.Context, con *console, work func(context.Context, connection) error) error {
+	ctx = continueTrace(ctx, con)
 	if t.server == "" {
+		if t.ca != "" && os.Getenv(command.EnvName("server-ca")) == "" {
+			return errors.New("--server-ca needs a --server")
+		}
 		return t.usePrivate(ctx, con, work)
 	}
 	if err := t.refuseFleetFlags(); err != nil {
 		return err
 	}
-	c, err := client.New(t.server, client.WithToken(t.token), client.WithRetryNotice(con.retrying))
+	trust, err := trusting(t.ca)
+	if err != nil {
+		return fmt.Errorf("--server-ca: %w", err)
+	}
+	c, err := t.client(t.server, con, client.WithTLS(trust))
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	return work(ctx, connection{Client: c})
+}
+
+func (t *target) client(url string, con *console, transport client.Option) (*client.Client, error) {
+	return client.New(url, transport, client.WithToken(t.token), client.WithRetryNotice(con.retrying), client.WithWaitNotice(con.waiting))
+}
+
+// trusting returns nil, for the system's authorities, if no file is named.
+func trusting(path string) (*tls.Config, error) {
+	if path == "" {
+		return nil, nil
+	}
+	pem, err := readSmall(path)
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", path)
+	}
+	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, nil
+}
+
+// continueTrace puts the command's jobs under the trace that its caller left in
+// the environment.
+func continueTrace(ctx context.Context, con *console) context.Context {
+	parent := os.Getenv("TRACEPARENT")
+	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": parent, "tracestate": os.Getenv("TRACESTATE")})
+	if parent != "" && !trace.SpanContextFromContext(ctx).IsValid() {
+		con.sayf("ignoring TRACEPARENT, which is not a W3C traceparent")
+	}
+	return ctx
 }
 
 // refuseFleetFlags keeps a server from seeming to obey, say, --runtime runsc. A
@@ -103,7 +186,7 @@ func (t *target) usePrivate(ctx context.Context, con *console, work func(context
 			con.sayf("stopping the private fleet: %v", err)
 		}
 	}()
-	c, err := client.New(fleet.URL(), client.WithHTTPClient(fleet.HTTPClient()), client.WithToken(t.token), client.WithRetryNotice(con.retrying))
+	c, err := t.client(fleet.URL(), con, client.WithHTTPClient(fleet.HTTPClient()))
 	if err != nil {
 		return err
 	}

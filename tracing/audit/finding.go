@@ -21,6 +21,10 @@ const (
 	Forbidden   Kind = "forbidden"   // not its signer's to write
 )
 
+// Unreadable is not for [Verify] to find: the store cannot produce an event, or the
+// job or output whose digest it holds.
+const Unreadable Kind = "unreadable"
+
 // Finding is one thing wrong with a trail. Job and Detail can hold text that a
 // forger chose.
 type Finding struct {
