@@ -23,15 +23,16 @@ const (
 // workers are gone.
 func (s *Scheduler) sweep(ctx context.Context) {
 	overdue, orphaned := s.findOverdue(time.Now())
-	var group errgroup.Group
-	group.SetLimit(sweepWidth)
-	for _, job := range overdue {
-		group.Go(func() error { return s.end(ctx, job, s.expire) })
-	}
+	var losing, expiring errgroup.Group
+	losing.SetLimit(sweepBatch) // each waits out its worker's silence, so they wait together
+	expiring.SetLimit(sweepWidth)
 	for _, job := range orphaned {
-		group.Go(func() error { return s.end(ctx, job, lose(job.Holder)) })
+		losing.Go(func() error { return s.end(ctx, job, lose(job.Holder)) })
 	}
-	s.warn(ctx, "end overdue jobs", group.Wait())
+	for _, job := range overdue {
+		expiring.Go(func() error { return s.end(ctx, job, s.expire) })
+	}
+	s.warn(ctx, "end overdue jobs", errors.Join(losing.Wait(), expiring.Wait()))
 }
 
 func (s *Scheduler) findOverdue(now time.Time) (overdue, orphaned []backlog.Job) {

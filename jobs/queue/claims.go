@@ -42,14 +42,45 @@ func (q *Queue) AnswerFor(claims Claims) (stop func(), err error) {
 	return func() { unsubscribe(sub) }, nil
 }
 
+// A worker gets askTimes chances to answer, which together outlast its wait to
+// reconnect several times over.
+const askEvery, askTimes = 250 * time.Millisecond, 6
+
 // StillHeld asks the worker that claimed a running job whether it is still at
-// it. Tickets are also delivered again when NATS itself stalls, and that should
-// cost no attempt.
+// it. Tickets are also delivered again when NATS itself stalls or restarts, and
+// that should cost no attempt. So silence counts as no only once it has lasted,
+// and only while this node could have heard. If ctx ends first, the answer is yes.
 func (j *Job) StillHeld(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	reply, err := j.q.conn.RequestWithContext(ctx, nodeSubject(j.Last.Node, verbHolds), binary.AppendUvarint(nil, j.Last.Origin))
-	return err == nil && len(reply.Data) > 0
+	conn, replies := j.q.conn, make(chan *nats.Msg, 2*askTimes)
+	sub, err := conn.ChanSubscribe(conn.NewInbox(), replies)
+	if err != nil {
+		return true
+	}
+	defer unsubscribe(sub)
+	ticker := time.NewTicker(askEvery)
+	defer ticker.Stop()
+	subject, question := nodeSubject(j.Last.Node, verbHolds), binary.AppendUvarint(nil, j.Last.Origin)
+	asked := 0
+	ask := func() {
+		if asked++; conn.PublishRequest(subject, sub.Subject, question) != nil {
+			asked = 0
+		}
+	}
+	for ask(); ; {
+		select {
+		case <-ctx.Done():
+			return true
+		case reply := <-replies:
+			if reply.Header.Get("Status") == "" { // else it is NATS, saying that nobody listens
+				return len(reply.Data) > 0
+			}
+		case <-ticker.C:
+			if asked == askTimes {
+				return false
+			}
+			ask()
+		}
+	}
 }
 
 func (q *Queue) nudge(node string, origin uint64) {
