@@ -26,6 +26,9 @@ type notRunError string
 
 func (e notRunError) Error() string { return string(e) }
 
+// errStalled replaces a timeout that the worker may have caused.
+var errStalled = errors.New("the worker stood still while the program's time ran")
+
 // attempt runs a job that this worker has just claimed, charges its session, and
 // records how the attempt ended.
 func (t *turn) attempt(job *queue.Job, waiting *queue.Record) (err error) {
@@ -48,15 +51,25 @@ func (t *turn) attempt(job *queue.Job, waiting *queue.Record) (err error) {
 	t.share.release()
 	defer func() { span.End(errors.Join(runErr, err)) }()
 
+	// A session pays for a program that ran to its verdict or was cancelled, and
+	// never for the fleet's faults.
+	//
 	// The charge comes first. If the worker dies before the result is stored, the
 	// next attempt's charge replaces it, so the session pays for the attempt that
 	// counted. And whoever sees a result finds its lease already free.
-	if err := t.settle(job, result, runErr); err != nil {
+	var cpu time.Duration
+	if runErr == nil || errors.Is(runErr, errCancelled) {
+		cpu = time.Duration(result.Usage.CPUMS) * time.Millisecond
+	}
+	if err := t.settle(job, cpu, runErr == nil || cpu > 0); err != nil {
 		return err
 	}
 	store := t.cfg.Tracer.Store(ctx, &started.Event)
 	err = t.record(job, result, runErr)
 	store.End(err)
+	if errors.Is(err, queue.ErrSuperseded) && cpu > 0 && !cancels(job.Last) {
+		return errors.Join(err, t.settle(job, 0, true)) // the attempt did not count after all
+	}
 	return err
 }
 
@@ -76,11 +89,20 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 		return new(jobs.Result), err
 	}
 	ctx, span := t.cfg.Tracer.Execute(ctx, &job.Last.Event, program)
+	began := time.Now()
 	result, err := t.cfg.Runner.Run(ctx, program)
+	if err == nil && outOfWallTime(result, program.Limits) && t.pulse.stalledSince(began) {
+		result.Status, result.Reason, err = "", "", errStalled
+	}
 	result.Sandbox.Worker = t.cfg.Name
 	span.Report(result)
 	span.End(err)
 	return result, err
+}
+
+// outOfWallTime tells a timeout from one that the program's CPU time earned.
+func outOfWallTime(result *jobs.Result, limits jobs.Limits) bool {
+	return result.Status == jobs.Timeout && (limits.CPUMS == 0 || result.Usage.CPUMS < limits.CPUMS)
 }
 
 // acquire has the last word on the job's quotas. It returns a
@@ -102,19 +124,15 @@ func (t *turn) acquire(ctx context.Context, job *queue.Job) error {
 	}
 }
 
-// settle ends the lease. A session pays for a program that ran to its verdict or
-// was cancelled, and never for the fleet's faults. A charge waits for the store
-// for as long as it takes, while a mere lease can be left to lapse.
-func (t *turn) settle(job *queue.Job, result *jobs.Result, runErr error) error {
-	var cpu time.Duration
-	if runErr == nil || errors.Is(runErr, errClaimLost) {
-		cpu = time.Duration(result.Usage.CPUMS) * time.Millisecond
-	}
+// settle ends the lease, and makes cpu the job's charge. If that is binding it
+// waits for the store for as long as it takes, while a mere lease can be left to
+// lapse.
+func (t *turn) settle(job *queue.Job, cpu time.Duration, binding bool) error {
 	for {
 		ctx, cancel := context.WithTimeout(t.life.flush, quotaTimeout)
 		err := t.cfg.Quotas.Settle(ctx, job.Quota(), t.claim.Load().started.Index, cpu)
 		cancel()
-		if err == nil || runErr != nil && cpu == 0 {
+		if err == nil || !binding {
 			return nil
 		}
 		if !pause(t.life.flush, 200*time.Millisecond) {
@@ -135,7 +153,9 @@ func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
 		return job.Interrupt(ctx, string(notRun))
 	case errors.Is(runErr, errDraining):
 		return job.Interrupt(ctx, "worker "+t.cfg.Name+" shut down")
-	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost):
+	case errors.Is(runErr, errStalled):
+		return job.Fault(ctx, "worker "+t.cfg.Name+" was paused while the program ran")
+	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost), errors.Is(runErr, errCancelled):
 		return job.Fault(ctx, "worker "+t.cfg.Name+" lost contact with the queue")
 	default:
 		return job.Fault(ctx, "the sandbox on worker "+t.cfg.Name+" failed")

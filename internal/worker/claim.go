@@ -6,13 +6,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 )
 
 // Why a running job is stopped.
 var (
-	errClaimLost = errors.New("the job was cancelled or taken over")
+	errCancelled = errors.New("the job was cancelled")
+	errClaimLost = errors.New("the job was taken over")
 	errCutOff    = errors.New("the worker lost contact with the queue")
 	errDraining  = errors.New("the worker shut down")
 )
@@ -85,8 +87,17 @@ func (t *turn) confirm(ctx context.Context, c *claim, timeout time.Duration) boo
 		}
 	})
 	last, err := t.cfg.Queue.Last(ctx, c.started.Key())
-	if err == nil && last.Seq != c.started.Seq {
+	switch {
+	case err != nil:
+		return false
+	case cancels(last):
+		c.stop(errCancelled)
+	case last.Seq != c.started.Seq:
 		c.stop(errClaimLost)
 	}
-	return err == nil
+	return true
+}
+
+func cancels(record *queue.Record) bool {
+	return record.Outcome != nil && record.Outcome.Status == jobs.Cancelled
 }

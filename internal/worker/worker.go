@@ -49,6 +49,7 @@ type Worker struct {
 	capacity *capacity
 	health   *health
 	claims   claims
+	pulse    pulse
 	changed  chan struct{} // the heartbeat has news
 	joined   atomic.Bool
 	draining atomic.Bool
@@ -121,6 +122,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	var announceErr error
 	background.Go(func() { announceErr = w.cfg.Queue.Announce(flush, w.state, w.changed) })
 	background.Go(func() { w.health.watch(ctx) })
+	background.Go(func() { w.pulse.watch(flush) })
 
 	pullErr := w.pull(lifetimes{ctx, work, flush}, &running)
 

@@ -1,0 +1,39 @@
+package worker
+
+import (
+	"testing"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+func TestAPulseRemembersItsLatestStall(t *testing.T) {
+	var p pulse
+	now := time.Now()
+	var want time.Time
+	for i, gap := range []time.Duration{0, pulseEvery, stallAfter, stallAfter + 1, pulseEvery, time.Hour, 0} {
+		if now = now.Add(gap); gap > stallAfter {
+			want = now
+		}
+		if got := p.beat(now); !got.Equal(want) {
+			t.Errorf("beat %d, after %v: got %v, want %v", i, gap, got, want)
+		}
+	}
+}
+
+func TestOnlyWallTimeCanBeTheWorkersFault(t *testing.T) {
+	for _, c := range []struct {
+		status      jobs.Status
+		used, limit int64
+		want        bool
+	}{
+		{jobs.Timeout, 900, 0, true},
+		{jobs.Timeout, 900, 1000, true},
+		{jobs.Timeout, 1000, 1000, false},
+		{jobs.Failed, 0, 0, false},
+	} {
+		if got := outOfWallTime(&jobs.Result{Status: c.status, Usage: jobs.Usage{CPUMS: c.used}}, jobs.Limits{CPUMS: c.limit}); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
