@@ -89,6 +89,9 @@ func (s spec) request(addr netip.AddrPort) testcontainers.GenericContainerReques
 			}
 		},
 	}
+	if s.network != "" {
+		req.Networks, req.NetworkAliases = []string{s.network}, map[string][]string{s.network: {s.alias}}
+	}
 	for path, content := range s.files {
 		req.Files = append(req.Files, testcontainers.ContainerFile{
 			Reader: bytes.NewReader(content), ContainerFilePath: path, FileMode: 0o644,
@@ -105,6 +108,18 @@ func (s *Service) Stop(t testing.TB) {
 	if err := s.container.Stop(ctx, new(patience/2)); err != nil {
 		t.Fatalf("stop %s: %v", s.URL, err)
 	}
+}
+
+// Kill is Stop with SIGKILL.
+func (s *Service) Kill(t testing.TB) {
+	t.Helper()
+	if err := withEngine(func(ctx context.Context, engine *client.Client) error {
+		_, err := engine.ContainerKill(ctx, s.container.GetContainerID(), client.ContainerKillOptions{})
+		return err
+	}); err != nil {
+		t.Fatalf("kill %s: %v", s.URL, err)
+	}
+	s.Stop(t) // returns once the engine knows
 }
 
 // Start starts a stopped server, and returns once it can serve.

@@ -52,6 +52,7 @@ type spec struct {
 	include             string // the flag that names a configuration file
 	ready               string // what the server logs once at each start, when it can serve
 	files               map[string][]byte
+	network, alias      string // where its peers find it, if it has any
 }
 
 // An Option changes how a service is started.
