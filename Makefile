@@ -1,12 +1,14 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help build images test-images demo lint test test-all bench
+.PHONY: help build images test-images demo lint test test-all chaos bench
 
 # Which packages `make test` runs, and further flags for `go test` and `mayfly bench`.
 PKGS ?= ./...
 TESTFLAGS ?=
 BENCHFLAGS ?=
+# The seed of `make chaos`; a new one each time if empty.
+SEED ?= $(MAYFLY_TEST_SEED)
 
 # Each selects an engine for the rest of its line, starting a private one if need be.
 ENGINE = engine=$$(scripts/engine.sh); eval "$$engine"
@@ -44,6 +46,9 @@ test-all: TEST_TIMEOUT = 60m
 test-all: export MAYFLY_TEST_ALL = 1
 test-all: test ## The same with the full matrix, and a check of the private engine
 	@$(TEST_ENGINE); scripts/check-engine.sh
+
+chaos: test-images ## Run 1,000 jobs through a fleet under faults; SEED=N repeats a schedule
+	@$(TEST_ENGINE); set -x; MAYFLY_TEST_ALL=1 MAYFLY_TEST_SEED=$(SEED) go test -count=1 -timeout=30m -run '^TestChaos$$' -v ./integration
 
 bench: build images ## Run the benchmark
 	@$(ENGINE); set -x; bin/mayfly bench $(BENCHFLAGS)

@@ -1,9 +1,13 @@
 package integration
 
 import (
+	"io"
+	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -24,11 +28,15 @@ type fleet struct {
 func newFleet(t *testing.T, config string) *fleet {
 	t.Helper()
 	f := &fleet{t: t, nats: testenv.NATS(t), redis: testenv.Redis(t)}
-	f.env = []string{
-		"MAYFLY_NATS=" + f.nats.URL, "MAYFLY_REDIS=" + f.redis.URL,
-		"MAYFLY_STATE=" + t.TempDir(), "MAYFLY_CONFIG=" + write(t, "mayfly.yaml", config),
-	}
+	f.configure(f.nats.URL, config)
 	return f
+}
+
+func (f *fleet) configure(natsURL, config string) {
+	f.env = []string{
+		"MAYFLY_NATS=" + natsURL, "MAYFLY_REDIS=" + f.redis.URL,
+		"MAYFLY_STATE=" + f.t.TempDir(), "MAYFLY_CONFIG=" + write(f.t, "mayfly.yaml", config),
+	}
 }
 
 // node is a dispatcher or a worker that is ready.
@@ -66,6 +74,18 @@ func (n *node) mayfly(args ...string) string {
 		n.t.Fatalf("mayfly %s: %v\n%s", args[0], err, &stderr)
 	}
 	return string(out)
+}
+
+// lists reports whether a dispatcher takes a worker for live.
+func (n *node) lists(worker string) bool {
+	response := must(http.Get(n.url + "/v1/workers"))
+	defer response.Body.Close()
+	return strings.Contains(string(must(io.ReadAll(response.Body))), strconv.Quote(worker))
+}
+
+// containersOf returns the names of a worker's containers, running or not.
+func containersOf(worker string) []string {
+	return strings.Fields(string(must(exec.Command("docker", "ps", "--all", "--format={{.Names}}", "--filter=label=mayfly.owner="+worker).Output())))
 }
 
 func write(t *testing.T, name, content string) string {

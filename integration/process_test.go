@@ -73,6 +73,12 @@ func (p *process) signal(signal syscall.Signal) {
 	}
 }
 
+// kill returns once SIGKILL has ended the process.
+func (p *process) kill() {
+	p.signal(syscall.SIGKILL)
+	p.wait()
+}
+
 // wait returns the exit code.
 func (p *process) wait() int {
 	select {

@@ -1,0 +1,134 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/mayfly-fleet/mayfly/internal/testenv"
+)
+
+// TestChaos keeps a fleet under load while its parts fail, and then holds it to
+// the promise. The seed fixes the jobs and the order of the faults, and not their
+// timing.
+func TestChaos(t *testing.T) {
+	seed, least := uint64(rand.Uint32()), int64(100)
+	if text := os.Getenv("MAYFLY_TEST_SEED"); text != "" {
+		seed = must(strconv.ParseUint(text, 10, 64))
+	}
+	if os.Getenv("MAYFLY_TEST_ALL") != "" {
+		least = 1000
+	}
+	t.Logf("seed %d; repeat it with `make chaos SEED=%[1]d`", seed)
+	c := newChaos(t, seed)
+
+	ctx, abort := context.WithCancel(t.Context())
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer abort()
+	for range chaosCallers {
+		callers.Go(func() { c.call(ctx) })
+	}
+	for c.round(); c.finished.Load() < least && !t.Failed(); {
+		c.round()
+	}
+	c.enough.Store(true)
+	callers.Wait()
+
+	c.checkLog()
+	c.checkTrails()
+	c.checkQuotas()
+	c.checkNothingIsLeft()
+}
+
+// chaos is three workers, two dispatchers, three NATS servers and Redis, with the
+// load that they are under. Only the test's goroutine inflicts faults.
+type chaos struct {
+	*fleet
+	seed    uint64
+	dice    *rand.Rand
+	began   time.Time
+	cluster map[string]*testenv.Service
+	js      jetstream.JetStream
+
+	workers     [3]*node
+	links       [3]*testenv.Proxy // each worker's way to NATS
+	dispatchers [2]atomic.Pointer[node]
+	leader      int        // the dispatcher that has run longest
+	everyone    []*process // the dead too
+	faults      int
+
+	issued, finished atomic.Int64
+	enough           atomic.Bool
+	mu               sync.Mutex // guards accepted while there are callers
+	accepted         []*chaosJob
+}
+
+func newChaos(t *testing.T, seed uint64) *chaos {
+	c := &chaos{fleet: &fleet{t: t, redis: testenv.Redis(t)}, seed: seed, dice: rand.New(rand.NewPCG(seed, 0)), cluster: testenv.NATSCluster(t, 3)}
+	var addrs []string
+	for _, server := range c.cluster {
+		addrs = append(addrs, server.Addr)
+	}
+	servers := strings.Join(addrs, ",")
+	c.configure(servers, chaosPolicies)
+	for i := range c.dispatchers {
+		c.startDispatcher(i)
+	}
+	for i := range c.workers {
+		c.links[i] = testenv.NewProxy(t, "tcp", addrs...)
+		c.startWorker(i)
+	}
+	conn := must(nats.Connect(servers, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond)))
+	t.Cleanup(conn.Close)
+	c.js, c.began = must(jetstream.New(conn, jetstream.WithDefaultTimeout(2*time.Second))), time.Now()
+	return c
+}
+
+func (c *chaos) startDispatcher(i int) {
+	n := c.dispatcher("--replicas=3", "--claim-ttl=3s")
+	c.dispatchers[i].Store(n)
+	c.everyone = append(c.everyone, n.process)
+}
+
+func (c *chaos) startWorker(i int) {
+	c.workers[i] = c.worker("--nats="+c.links[i].Addr, "--languages=python", "--slots=2", "--warm=2")
+	c.everyone = append(c.everyone, c.workers[i].process)
+}
+
+// front returns a dispatcher that is up, between faults.
+func (c *chaos) front() *node { return c.dispatchers[c.leader].Load() }
+
+// progress waits until a few more jobs have finished.
+func (c *chaos) progress() {
+	c.t.Helper()
+	goal := c.finished.Load() + 3
+	eventually(c.t, "the fleet finishes more jobs", func() bool { return c.finished.Load() >= goal })
+}
+
+func (c *chaos) note(format string, args ...any) {
+	c.t.Helper()
+	c.faults++
+	c.t.Logf("%4.0fs %5d jobs: %s", time.Since(c.began).Seconds(), c.finished.Load(), fmt.Sprintf(format, args...))
+}
+
+// insist asks NATS until it answers.
+func insist[T any](t *testing.T, what string, ask func() (T, error)) (answer T) {
+	t.Helper()
+	eventually(t, "NATS tells "+what, func() bool {
+		var err error
+		answer, err = ask()
+		return err == nil
+	})
+	return answer
+}
