@@ -16,6 +16,7 @@ type options struct {
 	node       node.Options
 	dispatcher dispatcher.Options
 	listen     string
+	probe      bool
 }
 
 func main() {
@@ -31,10 +32,14 @@ func main() {
 	o.dispatcher.Flags(root.Flags())
 	root.Flags().StringVar(&o.listen, "listen", "127.0.0.1:7070", "`address` of the HTTP API")
 	root.Flags().IntVar(&o.dispatcher.Replicas, "replicas", 0, "copies of each stream in a NATS cluster (default: as it is, or 1 for new streams)")
+	root.Flags().BoolVar(&o.probe, "probe", false, "only ask whether the dispatcher at --listen is ready, as a health check")
 	command.Main(root)
 }
 
 func run(ctx context.Context, o options) error {
+	if o.probe {
+		return node.Probe(ctx, o.listen, o.dispatcher.TLSCert != "")
+	}
 	return node.Run(ctx, o.node, audit.Dispatcher, func(n node.Node) error {
 		listener, err := dispatcher.Listen(ctx, o.listen, n.Rules)
 		if err != nil {

@@ -19,6 +19,7 @@ type options struct {
 	worker    worker.Options
 	sandboxes backends.Options
 	health    string
+	probe     bool
 }
 
 func main() {
@@ -34,10 +35,17 @@ func main() {
 	o.worker.Flags(root.Flags())
 	o.sandboxes.Flags(root.Flags(), backends.Docker)
 	root.Flags().StringVar(&o.health, "health-listen", "", "`address` on which to serve /healthz and /readyz (default: no port is opened)")
+	root.Flags().BoolVar(&o.probe, "probe", false, "only ask whether the worker at --health-listen is ready, as a health check")
 	command.Main(root)
 }
 
 func run(ctx context.Context, o options) error {
+	if o.probe {
+		if o.health == "" {
+			return errors.New("--probe needs the worker's --health-listen")
+		}
+		return node.Probe(ctx, o.health, false)
+	}
 	return node.Run(ctx, o.node, audit.Worker, func(n node.Node) (err error) {
 		sandboxes, err := backends.Open(ctx, o.sandboxes, n.Rules.Languages, n.Name, n.Logger)
 		if err != nil {
