@@ -66,6 +66,7 @@ test)
 	need_engine runsc
 	need_builder
 	need redis-server
+	need systemd-analyze systemd
 	need cc gcc libc6-dev # for the race detector
 	;;
 lint) need shellcheck ;;
@@ -76,3 +77,4 @@ if ((${#missing[@]} > 0)); then
 	debian_or_ubuntu || die "install these, then try again: ${missing[*]}"
 	install
 fi
+[[ $1 != test ]] || "${0%/*}/compose.sh" version >/dev/null

@@ -4,6 +4,7 @@
 #
 #   scripts/images.sh [NAME...]   mayfly-NAME from deploy/images/NAME.packages (default: all)
 #   scripts/images.sh --test      those, and the images that the tests need
+#   scripts/images.sh --fleet     the dispatcher and the worker, as MAYFLY_IMAGE (default: mayfly:latest)
 #
 #   MAYFLY_IMAGE_BUILDER   mmdebstrap (no registry; the default on Debian and Ubuntu) or dockerfile
 #   MAYFLY_IMAGE_BASE      the base image for dockerfile
@@ -22,8 +23,6 @@ export DOCKER_BUILDKIT=${DOCKER_BUILDKIT:-0}
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-
-digest() { if have sha256sum; then sha256sum; else shasum -a 256; fi | cut -d' ' -f1; }
 
 # stale reports whether image $1 must be built to match the inputs with digest $2.
 stale() {
@@ -101,11 +100,22 @@ from_list() {
 	fi
 }
 
-stock_image() {
-	local tag=mayfly-test-stock:latest file=$src/test/stock.Dockerfile sum
-	sum=$(docker image inspect --format '{{.Id}}' mayfly-python:latest | cat - "$file" | digest)
+# derived_image NAME BASE... builds mayfly-test-NAME on images that are already here.
+derived_image() {
+	local tag=mayfly-test-$1:latest file=$src/test/$1.Dockerfile sum
+	sum=$(docker image inspect --format '{{.Id}}' "${@:2}" | cat - "$file" | digest)
 	if stale "$tag" "$sum"; then
 		quietly docker build --network none --label "$label=$sum" -t "$tag" -f "$file" "$src/test"
+	fi
+}
+
+fleet_image() {
+	local tag=${MAYFLY_IMAGE:-mayfly:latest} file=deploy/Dockerfile sum
+	CGO_ENABLED=0 GOOS=linux go build -trimpath -o "$scratch/fleet/" ./cmd/{dispatcher,worker,mayfly-guest}
+	chmod 755 "$scratch"/fleet/*
+	sum=$(cat "$scratch"/fleet/* "$file" | digest)
+	if stale "$tag" "$sum"; then
+		quietly docker build --label "$label=$sum" -t "$tag" -f "$file" "$scratch/fleet"
 	fi
 }
 
@@ -135,9 +145,12 @@ docker version >/dev/null 2>&1 || die "no Docker engine answers; run: eval \"\$(
 
 if [[ ${1:-} == --test ]]; then
 	languages
-	stock_image
+	derived_image stock mayfly-python:latest
 	from_list mayfly-test-redis:latest "$src/test/redis.packages" 'WORKDIR /data' 'EXPOSE 6379' 'CMD ["redis-server"]'
 	nats_image
+	derived_image nats-wget mayfly-test-redis:latest mayfly-test-nats:latest
+elif [[ ${1:-} == --fleet ]]; then
+	fleet_image
 else
 	languages "$@"
 fi

@@ -14,6 +14,9 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
+# digest prints the SHA-256 of stdin.
+digest() { if have sha256sum; then sha256sum; else shasum -a 256; fi | cut -d' ' -f1; }
+
 # as_root runs a command, through sudo when the caller is not root.
 as_root() {
 	if ((EUID == 0)); then
