@@ -78,7 +78,10 @@ func (n *node) mayfly(args ...string) string {
 
 // lists reports whether a dispatcher takes a worker for live.
 func (n *node) lists(worker string) bool {
-	response := must(http.Get(n.url + "/v1/workers"))
+	response, err := http.Get(n.url + "/v1/workers")
+	if err != nil {
+		n.t.Fatal(err)
+	}
 	defer response.Body.Close()
 	return strings.Contains(string(must(io.ReadAll(response.Body))), strconv.Quote(worker))
 }

@@ -49,7 +49,7 @@ func (h *health) await(ctx context.Context) context.Context {
 		h.mu.Lock()
 	}
 	if h.well == nil || h.well.Err() != nil {
-		h.well, h.sicken = context.WithCancel(ctx) //nolint:fatcontext // each is a child of the same ctx
+		h.well, h.sicken = context.WithCancel(ctx)
 	}
 	return h.well
 }

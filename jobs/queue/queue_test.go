@@ -236,10 +236,8 @@ func TestConnectErrorsKeepThePassword(t *testing.T) {
 func TestPruneKeepsWhatIsUnfinishedOrRecent(t *testing.T) {
 	ctx := t.Context()
 	d, _, _ := fleet(t, Layout{})
-	finished := func(id string) *Job {
-		job := must(submit(ctx, d, "t", jobs.Job{ID: id, Code: "1"}))
-		check(t, job.Cancel(ctx, "tester"))
-		return job
+	finished := func(id string) {
+		check(t, must(submit(ctx, d, "t", jobs.Job{ID: id, Code: "1"})).Cancel(ctx, "tester"))
 	}
 	kept := func(id string) bool {
 		_, err := d.Load(ctx, Key{"t", id})
@@ -283,7 +281,10 @@ func TestATicketIsReleasedOnceAndComesBackUntilDone(t *testing.T) {
 		t.Errorf("a ticket that came back shows %+v", job.Last.Event)
 	}
 	check(t, again.msg.DoubleAck(ctx))
-	for len(must(d.Released(ctx))) > 0 { // the removal follows the ack
+	for deadline := time.Now().Add(time.Minute); len(must(d.Released(ctx))) > 0; { // the removal follows the ack
+		if time.Now().After(deadline) {
+			t.Fatal("the ticket outlived its ack")
+		}
 	}
 }
 
