@@ -86,7 +86,10 @@ func TestCompose(t *testing.T) {
 	workers := func(token string) (list api.WorkerList, status int) {
 		request := must(http.NewRequest(http.MethodGet, server+"/v1/workers", http.NoBody))
 		request.Header.Set("Authorization", "Bearer "+token)
-		response := must(http.DefaultClient.Do(request))
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		if err := json.NewDecoder(response.Body).Decode(&list); err != nil {
 			t.Fatal(err)

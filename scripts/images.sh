@@ -111,7 +111,7 @@ derived_image() {
 
 fleet_image() {
 	local tag=${MAYFLY_IMAGE:-mayfly:latest} file=deploy/Dockerfile sum
-	CGO_ENABLED=0 GOOS=linux go build -trimpath -o "$scratch/fleet/" ./cmd/{dispatcher,worker,mayfly-guest}
+	CGO_ENABLED=0 GOOS=linux go build -o "$scratch/fleet/" ./cmd/{dispatcher,worker,mayfly-guest}
 	chmod 755 "$scratch"/fleet/*
 	sum=$(cat "$scratch"/fleet/* "$file" | digest)
 	if stale "$tag" "$sum"; then
