@@ -25,16 +25,13 @@ func (d *Dispatcher) jobAudit(c *call) (*api.Trail, error) {
 	if err != nil {
 		return nil, err
 	}
-	trail := new(api.Trail)
+	storage, err := d.cfg.Queue.Storage(ctx)
+	if err != nil {
+		return nil, err
+	}
+	trail := &api.Trail{PrunedBefore: storage.PrunedBefore}
 	for _, record := range records {
 		trail.Events = append(trail.Events, record.Entry)
-	}
-	if records[0].Index > 0 {
-		storage, err := d.cfg.Queue.Storage(ctx)
-		if err != nil {
-			return nil, err
-		}
-		trail.PrunedBefore = storage.PrunedBefore
 	}
 	return trail, nil
 }
