@@ -11,6 +11,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -101,7 +102,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	s.measure(ctx)
 
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return q.Follow(groupCtx, from, s.apply, func() { close(s.ready) }) })
+	group.Go(func() error { return s.follow(groupCtx, from) })
 	select {
 	case <-s.ready:
 		group.Go(func() error { return q.Announce(groupCtx, nil, nil) })
@@ -112,6 +113,31 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	case <-groupCtx.Done():
 	}
 	return unlessStopped(ctx, group.Wait())
+}
+
+// follow keeps the view up to date, and builds it anew if the log turns out to
+// have lost records that it was built from.
+func (s *Scheduler) follow(ctx context.Context, from uint64) error {
+	ready := sync.OnceFunc(func() { close(s.ready) })
+	for ; ; from = 1 { // the checkpoint may count on what was lost
+		caughtUp := false
+		err := s.cfg.Queue.Follow(ctx, from, func(record *queue.Record) {
+			if s.apply(record); caughtUp && s.cfg.Observe != nil {
+				s.cfg.Observe(record)
+			}
+		}, func() {
+			caughtUp = true
+			ready()
+		})
+		if !errors.Is(err, queue.ErrRewound) {
+			return err
+		}
+		s.cfg.Logger.ErrorContext(ctx, "the log has lost its latest records, and is read again; did NATS lose power?")
+		s.mu.Lock()
+		s.backlog, s.position, s.cached, s.cachedBytes = backlog.New(), 0, map[uint64][]byte{}, 0
+		s.backlog.SetLanes(s.roll.lanes())
+		s.mu.Unlock()
+	}
 }
 
 // apply brings the view up to date with one record.
@@ -139,13 +165,6 @@ func (s *Scheduler) apply(record *queue.Record) {
 	s.poke()
 	if record.Type == audit.Finished {
 		s.waiters.finish(record)
-	}
-	select {
-	case <-s.ready:
-		if s.cfg.Observe != nil {
-			s.cfg.Observe(record)
-		}
-	default:
 	}
 }
 

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -19,16 +20,25 @@ const (
 	tailBuffer = 4 << 20 // bytes read ahead of a follower
 )
 
+// ErrRewound means that the log no longer holds a record that it once did, as
+// after a power cut. Its sequence may be another record's by now.
+var ErrRewound = errors.New("the log has lost its latest records")
+
 // Follow calls visit with every record from a sequence on, in order, until ctx
 // ends. It calls caughtUp once, after the records that were there when it began.
-// A record that cannot be read is logged and passed over.
+// A record that cannot be read is logged and passed over. After [ErrRewound],
+// what was visited cannot be trusted.
 func (q *Queue) Follow(ctx context.Context, from uint64, visit func(*Record), caughtUp func()) error {
 	var end uint64
+	var latest *Record // nil until one is seen
 	switch last, err := read(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return q.log.GetLastMsgForSubject(ctx, jobPrefix+">")
 	}); {
 	case err == nil:
 		end = last.Sequence
+		if end < from {
+			latest, _ = asRecord(last, nil) // one that cannot be read is no landmark
+		}
 	case !errors.Is(err, ErrNotFound):
 		return err
 	}
@@ -37,15 +47,16 @@ func (q *Queue) Follow(ctx context.Context, from uint64, visit func(*Record), ca
 		caughtUp()
 	}
 	for ctx.Err() == nil {
-		err := q.follow(ctx, from, func(seq uint64, record *Record) {
+		err := q.follow(ctx, from, latest, func(seq uint64, record *Record) {
 			if from = seq + 1; record != nil {
+				latest = record
 				visit(record)
 			}
 			if seq >= end {
 				caughtUp()
 			}
 		})
-		if errors.Is(err, nats.ErrConnectionClosed) {
+		if errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, ErrRewound) {
 			return err
 		} else if ctx.Err() == nil {
 			q.logger.Warn("resuming the log", "from", from, "error", err)
@@ -55,13 +66,18 @@ func (q *Queue) Follow(ctx context.Context, from uint64, visit func(*Record), ca
 }
 
 // follow reads through one consumer until it fails, skips a message, or loses
-// its server.
-func (q *Queue) follow(ctx context.Context, from uint64, visit func(uint64, *Record)) error {
+// its server. The log must still hold latest, unless that is nil.
+func (q *Queue) follow(ctx context.Context, from uint64, latest *Record, visit func(uint64, *Record)) error {
 	consumer, done, err := q.reader(ctx, jobPrefix+">", from)
 	if err != nil {
 		return err
 	}
 	defer done()
+	if latest != nil {
+		if err := q.stillHolds(ctx, latest); err != nil {
+			return err
+		}
+	}
 	messages, err := consumer.Messages(jetstream.PullMaxBytes(tailBuffer), jetstream.PullExpiry(2*time.Second),
 		jetstream.PullHeartbeat(time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(true))
 	if err != nil {
@@ -80,6 +96,20 @@ func (q *Queue) follow(ctx context.Context, from uint64, visit func(uint64, *Rec
 		}
 		visit(meta.Sequence.Stream, record)
 	}
+}
+
+// stillHolds returns [ErrRewound] if a record is gone, and not for its age.
+func (q *Queue) stillHolds(ctx context.Context, record *Record) error {
+	msg, err := q.message(ctx, record.Seq)
+	if errors.Is(err, ErrNotFound) {
+		var storage Storage
+		if storage, err = q.Storage(ctx); err == nil && storage.First <= record.Seq {
+			return ErrRewound
+		}
+	} else if err == nil && !bytes.Equal(msg.Data, record.data) {
+		return ErrRewound
+	}
+	return err
 }
 
 // Scan yields the records that match filter between two sequences, inclusive,
