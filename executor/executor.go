@@ -66,7 +66,8 @@ func (l prepared) usualKey() poolKey { return poolKey{l.image, ShapeOf(jobs.Defa
 // Info describes what an executor offers.
 type Info struct {
 	Node
-	Languages []string // sorted
+	Languages []string          // sorted
+	Images    map[string]string // the digest of each language's image
 }
 
 // Stats counts how jobs got their sandboxes.
@@ -199,7 +200,11 @@ func (e *Executor) Check(ctx context.Context) error {
 
 // Info describes the backend, its node and the languages.
 func (e *Executor) Info() Info {
-	return Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages))}
+	info := Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages)), Images: map[string]string{}}
+	for name, lang := range e.languages {
+		info.Images[name] = lang.image.Digest
+	}
+	return info
 }
 
 // Stats returns the pool's counters.

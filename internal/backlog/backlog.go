@@ -41,7 +41,8 @@ type Job struct {
 	Lane   string // empty if it is waiting, or if another dispatcher released it
 	Holder string // the worker that has claimed it
 
-	turn *node // nil while it is out
+	turn   *node // nil while it is out
+	weight int64 // slots that it counts for while it is out
 }
 
 // Key returns the job's name in the queue.
@@ -102,7 +103,7 @@ func (b *Backlog) Remove(job *Job) {
 // Place records that a job is out: in a lane, and with a holder or without.
 func (b *Backlog) Place(job *Job, lane, holder string) {
 	b.detach(job)
-	job.Lane, job.Holder = lane, holder
+	job.Lane, job.Holder, job.weight = lane, holder, b.weight(job.Group.Value().Need, lane)
 	b.out[job.Origin] = job
 	b.count(job, +1)
 }

@@ -14,7 +14,7 @@ import (
 var python = queue.Need{Isolation: jobs.Container, Language: "python", CPUs: 1, MemoryMB: 256}
 
 func lane(name string, isolation jobs.Isolation, slots int64) Lane {
-	return Lane{name, queue.Offer{Isolation: isolation, Languages: []string{"python"}, CPUs: 2, MemoryMB: 1024}, slots}
+	return Lane{name, queue.Offer{Isolation: isolation, Languages: []string{"python"}, CPUs: 2, MemoryMB: 256 * slots}, 1, slots}
 }
 
 type fixture struct {
@@ -70,12 +70,12 @@ func TestSessionsTakeTurns(t *testing.T) {
 func TestAStreamOfNewcomersStarvesNobody(t *testing.T) {
 	f := newFixture(lane("x", jobs.Container, 1))
 	f.submit(100, Group{Session: "a"})
-	order := f.order(1)
+	order := []string{f.order(1)}
 	for _, newcomer := range "uvwxyz" {
 		f.submit(1, Group{Session: string(newcomer)})
-		order += f.order(1)
+		order = append(order, f.order(1))
 	}
-	expect(t, order, "auavwax")
+	expect(t, strings.Join(order, ""), "auavwax")
 }
 
 func TestInventingSessionsGainsNothing(t *testing.T) {
@@ -121,6 +121,20 @@ func TestLanesStayShort(t *testing.T) {
 	f.Place(first, first.Lane, "worker")
 	if f.Next() == nil || f.Next() != nil {
 		t.Fatal("want a claim to make room for exactly one more")
+	}
+}
+
+func TestALaneHoldsOneRoundOfLargeJobs(t *testing.T) {
+	large := python
+	large.MemoryMB = 1024
+	f := newFixture(lane("x", jobs.Container, 16))
+	f.submit(16, Group{Session: "a", Need: large})
+	released := 0
+	for f.Next() != nil {
+		released++
+	}
+	if released != 4 {
+		t.Errorf("%d were released, and 4 fit the memory", released)
 	}
 }
 

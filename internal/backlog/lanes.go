@@ -9,9 +9,9 @@ import (
 
 // Lane is the workers that make one offer and are ready for jobs.
 type Lane struct {
-	Name  string
-	Offer queue.Offer
-	Slots int64
+	Name           string
+	Offer          queue.Offer
+	Workers, Slots int64
 }
 
 // load is the slots' worth of jobs that are out in a lane, and how many of them
@@ -77,8 +77,21 @@ func (b *Backlog) better(x, y *Lane) bool {
 	return xOut*y.Slots < yOut*x.Slots
 }
 
+// weight returns how many of a lane's slots a job uses up: one for each core, or
+// more if memory would run out first.
+func (b *Backlog) weight(need queue.Need, name string) int64 {
+	weight := int64(math.Ceil(need.CPUs))
+	for _, lane := range b.lanes {
+		if lane.Name == name {
+			fit := max(1, lane.Workers) * max(1, lane.Offer.MemoryMB/max(1, need.MemoryMB))
+			return max(weight, (lane.Slots+fit-1)/fit)
+		}
+	}
+	return weight
+}
+
 func (b *Backlog) weigh(job *Job, sign int64) {
-	slots := sign * int64(math.Ceil(job.Group.Value().Need.CPUs))
+	slots := sign * job.weight
 	load := b.loads[job.Lane]
 	if load.out += slots; job.Holder == "" {
 		load.unclaimed += slots

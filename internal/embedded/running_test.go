@@ -50,6 +50,11 @@ func TestFaultsAreRetriedAndNeverAVerdict(t *testing.T) {
 	if told := f.get("/v1/jobs/"+doomed).body + f.get("/v1/jobs/"+doomed+"/audit").body; strings.Contains(told, "/var/lib") {
 		t.Errorf("a path of the host got out: %s", told)
 	}
+	for _, entry := range must(f.client.Audit(t.Context(), doomed))[1:] {
+		if entry.Image != "sha256:python" && (entry.Outcome == nil || entry.Outcome.Sandbox.ID == "" || entry.Outcome.Usage.CPUMS == 0) {
+			t.Errorf("the trail does not say where the code ran: %+v", entry.Event)
+		}
+	}
 	equal(t, "jobs counted", f.used("default", "jobs"), 2)
 	equal(t, "CPU charged", f.used("default", "cpu_ms"), workertest.CPUMS)
 	equal(t, "leases", f.used("default", "concurrent"), 0)
@@ -116,6 +121,19 @@ func TestJobsRunOnlyWithinTheNodesCPUAndMemory(t *testing.T) {
 			equal(t, "the last job", f.Next(t).Job.ID, small)
 		})
 	}
+}
+
+func TestSmallJobsCannotStarveALargeOne(t *testing.T) {
+	t.Parallel()
+	f := start(t, embedded.Config{})
+	f.submit(jobs.Job{Code: hold})
+	long := f.Next(t)
+	big := f.submit(jobs.Job{Code: hold, Session: "big", Limits: jobs.Limits{CPUs: 2}})
+	f.get("/v1/jobs/"+big+"?wait=3s").expect(t, 200, `"status":"queued"`) // past the time at which it is offered to others
+	small := f.submit(jobs.Job{Code: hold})
+	f.get("/v1/jobs/"+small+"?wait=3s").expect(t, 200, `"status":"queued"`)
+	long.End(nil)
+	equal(t, "the next job", f.Next(t).Job.ID, big)
 }
 
 func TestANewcomerWaitsOneRoundBehindAFlood(t *testing.T) {

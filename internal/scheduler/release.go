@@ -100,14 +100,15 @@ func (r *releaser) openLanes(ctx context.Context) error {
 	return nil
 }
 
-// reroute takes jobs back from lanes whose workers are gone.
+// reroute takes jobs back from lanes whose workers are gone: at once if another
+// lane can run them, and in any case before they hold their owners' caps for long.
 func (r *releaser) reroute(ctx context.Context) error {
 	var stranded []queue.Release
 	r.mu.Lock()
 	if r.checked != r.roll.now {
 		r.checked = r.roll.now
 		for job := range r.backlog.Out() {
-			if r.backlog.Stranded(job) {
+			if r.backlog.Stranded(job) || job.Holder == "" && job.Lane != "" && r.roll.abandoned(job.Lane) {
 				stranded = append(stranded, queue.Release{Lane: job.Lane, Origin: job.Origin})
 			}
 		}

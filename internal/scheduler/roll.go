@@ -29,7 +29,8 @@ type roll struct {
 
 type heard struct {
 	queue.Heartbeat
-	at int64
+	at   int64
+	lane string
 }
 
 func newRoll(self string, claimTTL time.Duration) roll {
@@ -46,7 +47,7 @@ func (r *roll) hear(beat queue.Heartbeat) bool {
 		nodes = r.dispatchers
 	}
 	before, known := nodes[beat.Node]
-	if nodes[beat.Node] = (heard{beat, r.now}); beat.Leaving {
+	if nodes[beat.Node] = (heard{beat, r.now, beat.Worker.Offer.Lane()}); beat.Leaving {
 		delete(nodes, beat.Node)
 	}
 	if beat.Role == audit.Dispatcher && beat.Node == r.self {
@@ -69,18 +70,31 @@ func (r *roll) leads() bool {
 	return known
 }
 
-// lost reports whether a worker has been silent for longer than a claim lasts.
-func (r *roll) lost(worker string) bool {
-	_, alive := r.workers[worker]
-	return !alive && r.now > r.workerPatience
+// lost reports whether the worker that claimed a job from a lane has been silent
+// for longer than a claim lasts, or has come back to another lane.
+func (r *roll) lost(worker, lane string) bool {
+	if node, alive := r.workers[worker]; alive {
+		return lane != "" && lane != node.lane
+	}
+	return r.now > r.workerPatience
+}
+
+// abandoned reports whether a lane has no worker left, ready or not.
+func (r *roll) abandoned(lane string) bool {
+	for _, node := range r.workers {
+		if node.lane == lane {
+			return false
+		}
+	}
+	return r.now > r.workerPatience
 }
 
 func (r *roll) lanes() []backlog.Lane {
 	byName := map[string]backlog.Lane{}
 	for _, node := range r.workers {
 		if worker := node.Worker; worker.Ready() {
-			name := worker.Offer.Lane()
-			byName[name] = backlog.Lane{Name: name, Offer: worker.Offer, Slots: byName[name].Slots + int64(worker.Slots)}
+			others := byName[node.lane]
+			byName[node.lane] = backlog.Lane{Name: node.lane, Offer: worker.Offer, Workers: others.Workers + 1, Slots: others.Slots + int64(worker.Slots)}
 		}
 	}
 	return slices.SortedFunc(maps.Values(byName), func(a, b backlog.Lane) int { return cmp.Compare(a.Name, b.Name) })

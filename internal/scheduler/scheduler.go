@@ -75,9 +75,9 @@ func New(cfg Config) *Scheduler {
 	cfg.ClaimTTL = cmp.Or(cfg.ClaimTTL, DefaultClaimTTL)
 	return &Scheduler{
 		cfg: cfg, wake: make(chan struct{}, 1), ready: make(chan struct{}),
-		backlog: backlog.New(), cached: map[uint64][]byte{},
-		roll:  newRoll(cfg.Node, cfg.ClaimTTL),
-		space: space{held: map[queue.Key]int64{}},
+		backlog: backlog.New(),
+		roll:    newRoll(cfg.Node, cfg.ClaimTTL),
+		space:   space{held: map[queue.Key]int64{}},
 	}
 }
 
@@ -92,52 +92,45 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		return err
 	}
 	defer stopListening()
+	ready := sync.OnceFunc(func() { close(s.ready) })
 	from, err := q.Checkpoint(ctx)
-	if err != nil {
-		return unlessStopped(ctx, err)
+	if err == nil {
+		err = s.follow(ctx, from, ready)
 	}
+	for errors.Is(err, queue.ErrRewound) {
+		s.cfg.Logger.ErrorContext(ctx, "reading the log again from its start", "error", err)
+		err = s.follow(ctx, 1, ready)
+	}
+	return unlessStopped(ctx, err)
+}
+
+// follow builds a new view from a sequence on, and takes up a dispatcher's duties
+// once that has caught up.
+func (s *Scheduler) follow(ctx context.Context, from uint64, ready func()) error {
 	s.mu.Lock()
-	s.position = from - 1
+	s.backlog, s.position, s.cached, s.cachedBytes = backlog.New(), from-1, map[uint64][]byte{}, 0
+	s.backlog.SetLanes(s.roll.lanes())
 	s.mu.Unlock()
 	s.measure(ctx)
 
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.follow(groupCtx, from) })
-	select {
-	case <-s.ready:
-		group.Go(func() error { return q.Announce(groupCtx, nil, nil) })
-		group.Go(func() error { s.release(groupCtx); return nil })
-		group.Go(func() error { every(groupCtx, time.Second, s.measure); return nil })
-		group.Go(func() error { every(groupCtx, sweepEvery, s.sweep); return nil })
-		group.Go(func() error { every(groupCtx, min(tidyEvery, s.cfg.Retention/4), s.tidy); return nil })
-	case <-groupCtx.Done():
-	}
-	return unlessStopped(ctx, group.Wait())
-}
-
-// follow keeps the view up to date, and builds it anew if the log turns out to
-// have lost records that it was built from.
-func (s *Scheduler) follow(ctx context.Context, from uint64) error {
-	ready := sync.OnceFunc(func() { close(s.ready) })
-	for ; ; from = 1 { // the checkpoint may count on what was lost
-		caughtUp := false
-		err := s.cfg.Queue.Follow(ctx, from, func(record *queue.Record) {
-			if s.apply(record); caughtUp && s.cfg.Observe != nil {
-				s.cfg.Observe(record)
-			}
-		}, func() {
-			caughtUp = true
-			ready()
-		})
-		if !errors.Is(err, queue.ErrRewound) {
-			return err
+	q, live := s.cfg.Queue, false
+	group, ctx := errgroup.WithContext(ctx)
+	visit := func(record *queue.Record) {
+		if s.apply(record); live && s.cfg.Observe != nil {
+			s.cfg.Observe(record)
 		}
-		s.cfg.Logger.ErrorContext(ctx, "the log has lost its latest records, and is read again; did NATS lose power?")
-		s.mu.Lock()
-		s.backlog, s.position, s.cached, s.cachedBytes = backlog.New(), 0, map[uint64][]byte{}, 0
-		s.backlog.SetLanes(s.roll.lanes())
-		s.mu.Unlock()
 	}
+	caughtUp := func() {
+		live = true
+		ready()
+		group.Go(func() error { return q.Announce(ctx, nil, nil) })
+		group.Go(func() error { s.release(ctx); return nil })
+		group.Go(func() error { every(ctx, time.Second, s.measure); return nil })
+		group.Go(func() error { every(ctx, sweepEvery, s.sweep); return nil })
+		group.Go(func() error { every(ctx, min(tidyEvery, s.cfg.Retention/4), s.tidy); return nil })
+	}
+	group.Go(func() error { return q.Follow(ctx, from, visit, caughtUp) })
+	return group.Wait()
 }
 
 // apply brings the view up to date with one record.

@@ -42,7 +42,7 @@ func (s *Scheduler) findOverdue(now time.Time) (overdue, orphaned []backlog.Job)
 		return nil, nil
 	}
 	for job := range s.backlog.Out() {
-		if job.Holder != "" && s.roll.lost(job.Holder) {
+		if job.Holder != "" && s.roll.lost(job.Holder, job.Lane) {
 			orphaned = append(orphaned, *job)
 		}
 	}

@@ -61,8 +61,8 @@ func (t *turn) attempt(job *queue.Job, waiting *queue.Record) (err error) {
 	if runErr == nil || errors.Is(runErr, errCancelled) {
 		cpu = time.Duration(result.Usage.CPUMS) * time.Millisecond
 	}
-	if err := t.settle(job, cpu, runErr == nil || cpu > 0); err != nil {
-		return err
+	if t.settle(job, cpu, runErr == nil || cpu > 0) != nil {
+		runErr = errDraining // a result that was not charged must not count
 	}
 	store := t.cfg.Tracer.Store(ctx, &started.Event)
 	err = t.record(job, result, runErr)
@@ -125,7 +125,7 @@ func (t *turn) acquire(ctx context.Context, job *queue.Job) error {
 }
 
 // settle ends the lease, and makes cpu the job's charge. If that is binding it
-// waits for the store for as long as it takes, while a mere lease can be left to
+// waits for the store until a drain's time is up, while a mere lease can be left to
 // lapse.
 func (t *turn) settle(job *queue.Job, cpu time.Duration, binding bool) error {
 	for {
@@ -135,7 +135,7 @@ func (t *turn) settle(job *queue.Job, cpu time.Duration, binding bool) error {
 		if err == nil || !binding {
 			return nil
 		}
-		if !pause(t.life.flush, 200*time.Millisecond) {
+		if !pause(t.life.work, 200*time.Millisecond) {
 			return fmt.Errorf("charge the session: %w", err)
 		}
 	}
@@ -145,19 +145,19 @@ func (t *turn) settle(job *queue.Job, cpu time.Duration, binding bool) error {
 // it. The cause of a fault stays in the worker's log, since it may name paths of
 // the host.
 func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
-	ctx := t.life.flush
+	ctx, progress := t.life.flush, queue.Progress{Sandbox: result.Sandbox, Usage: result.Usage}
 	switch notRun, ok := errors.AsType[notRunError](runErr); {
 	case runErr == nil:
 		return job.Finish(ctx, result)
 	case ok:
-		return job.Interrupt(ctx, string(notRun))
+		return job.Interrupt(ctx, string(notRun), progress)
 	case errors.Is(runErr, errDraining):
-		return job.Interrupt(ctx, "worker "+t.cfg.Name+" shut down")
+		return job.Interrupt(ctx, "worker "+t.cfg.Name+" shut down", progress)
 	case errors.Is(runErr, errStalled):
-		return job.Fault(ctx, "worker "+t.cfg.Name+" was paused while the program ran")
+		return job.Fault(ctx, "worker "+t.cfg.Name+" was paused while the program ran", progress)
 	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost), errors.Is(runErr, errCancelled):
-		return job.Fault(ctx, "worker "+t.cfg.Name+" lost contact with the queue")
+		return job.Fault(ctx, "worker "+t.cfg.Name+" lost contact with the queue", progress)
 	default:
-		return job.Fault(ctx, "the sandbox on worker "+t.cfg.Name+" failed")
+		return job.Fault(ctx, "the sandbox on worker "+t.cfg.Name+" failed", progress)
 	}
 }

@@ -12,7 +12,8 @@ import (
 
 const (
 	// fitTime is how long a job larger than the usual waits here for its share
-	// before other workers are offered it.
+	// before other workers are offered it. The next to take it waits until it fits,
+	// or else smaller jobs would always come between.
 	fitTime = 2 * time.Second
 	// retryDelay is how long a job that could not run stays out of workers' way.
 	retryDelay = time.Second
@@ -98,11 +99,15 @@ func (t *turn) advance(job *queue.Job) error {
 
 // start waits for the job's share of the node, and claims it.
 func (t *turn) start(job *queue.Job) error {
-	ctx, cancel := context.WithTimeout(t.life.intake, fitTime)
-	defer cancel()
+	ctx := t.life.intake
+	if !t.ticket.Redelivered() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, fitTime)
+		defer cancel()
+	}
 	err := t.share.resize(ctx, reserved(job.Request.Limits, t.info.OverheadMB))
 	if err != nil || t.life.intake.Err() != nil || job.Overdue(time.Now()) {
 		return errNoFit
 	}
-	return job.Start(t.life.work)
+	return job.Start(t.life.work, t.info.Images[job.Request.Language])
 }

@@ -140,28 +140,41 @@ func (j *Job) Program(ctx context.Context) (*jobs.Job, error) {
 }
 
 // Start claims the job for this node and spends an attempt.
-func (j *Job) Start(ctx context.Context) error {
-	return j.advance(ctx, audit.Event{Type: audit.Started, Attempt: j.Last.Attempt + 1}, nil)
+func (j *Job) Start(ctx context.Context, image string) error {
+	return j.advance(ctx, audit.Event{Type: audit.Started, Attempt: j.Last.Attempt + 1, Image: image}, nil)
+}
+
+// Progress is how far an attempt got that gave no verdict.
+type Progress struct {
+	Sandbox jobs.Sandbox
+	Usage   jobs.Usage
+}
+
+func (p Progress) outcome() *audit.Outcome {
+	if p.Sandbox.ID == "" {
+		return nil
+	}
+	return &audit.Outcome{Sandbox: p.Sandbox, Usage: p.Usage}
 }
 
 // Interrupt gives up the claim, and the attempt is not spent.
-func (j *Job) Interrupt(ctx context.Context, reason string) error {
-	return j.advance(ctx, audit.Event{Type: audit.Interrupted, Attempt: j.Last.Attempt - 1, Reason: reason}, nil)
+func (j *Job) Interrupt(ctx context.Context, reason string, p Progress) error {
+	return j.advance(ctx, audit.Event{Type: audit.Interrupted, Attempt: j.Last.Attempt - 1, Reason: reason, Outcome: p.outcome()}, nil)
 }
 
 // Fault ends the running attempt as the fleet's fault. The job waits for another,
 // or ends as fleet_error if that was its last.
-func (j *Job) Fault(ctx context.Context, reason string) error {
+func (j *Job) Fault(ctx context.Context, reason string, p Progress) error {
 	if j.Last.Attempt < j.Request.MaxAttempts {
-		return j.advance(ctx, audit.Event{Type: audit.Faulted, Attempt: j.Last.Attempt, Reason: reason}, nil)
+		return j.advance(ctx, audit.Event{Type: audit.Faulted, Attempt: j.Last.Attempt, Reason: reason, Outcome: p.outcome()}, nil)
 	}
 	reason = fmt.Sprintf("%s, on attempt %d of %d", reason, j.Last.Attempt, j.Request.MaxAttempts)
-	return j.Finish(ctx, &jobs.Result{Status: jobs.FleetError, Reason: reason})
+	return j.Finish(ctx, &jobs.Result{Status: jobs.FleetError, Reason: reason, Sandbox: p.Sandbox, Usage: p.Usage})
 }
 
 // Lose is [Job.Fault] for a job whose worker is gone.
 func (j *Job) Lose(ctx context.Context) error {
-	return j.Fault(ctx, "worker "+j.Last.Node+" was lost")
+	return j.Fault(ctx, "worker "+j.Last.Node+" was lost", Progress{})
 }
 
 // MissedDeadline is the reason for which an overdue job expires.

@@ -90,12 +90,18 @@ func (t *Ticket) Job(ctx context.Context) (*Job, error) {
 		return nil, fmt.Errorf("record %d is no job's first: %w", first.Seq, ErrNotFound)
 	}
 	job := &Job{q: t.q, Request: first.Request, Last: first, first: first}
-	if meta, metaErr := t.msg.Metadata(); metaErr != nil || meta.NumDelivered > 1 {
+	if t.Redelivered() {
 		if job.Last, err = t.q.Last(ctx, first.Key()); err != nil {
 			return nil, err
 		}
 	}
 	return job, nil
+}
+
+// Redelivered reports whether a worker has had the ticket before.
+func (t *Ticket) Redelivered() bool {
+	meta, err := t.msg.Metadata()
+	return err != nil || meta.NumDelivered > 1
 }
 
 // Renew keeps the ticket from going to another worker for another ClaimTTL.

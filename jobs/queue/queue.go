@@ -146,6 +146,7 @@ func retry(ctx context.Context, op string, try func(context.Context) error) erro
 		case err == nil:
 			return nil
 		case errors.Is(err, ErrNotFound), errors.Is(err, ErrSuperseded), errors.Is(err, ErrFull), errors.Is(err, ErrCorrupt),
+			errors.Is(err, ErrRewound),
 			errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrMaxPayload):
 			return fmt.Errorf("%s: %w", op, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -134,10 +135,10 @@ func TestAWorkerThatLostItsClaimCannotWrite(t *testing.T) {
 	d, a, b := fleet(t, Layout{})
 	must(submit(ctx, d, "t", jobs.Job{ID: "x", Code: "1"}))
 	paused := must(a.Load(ctx, key))
-	check(t, paused.Start(ctx))
+	check(t, paused.Start(ctx, ""))
 
 	successor := must(b.Load(ctx, key))
-	check(t, errors.Join(successor.Lose(ctx), successor.Start(ctx)))
+	check(t, errors.Join(successor.Lose(ctx), successor.Start(ctx, "")))
 	if err := paused.Finish(ctx, &jobs.Result{Status: jobs.Timeout}); !errors.Is(err, ErrSuperseded) {
 		t.Fatalf("the first worker's result: %v", err)
 	}
@@ -159,13 +160,13 @@ func TestOnlyFaultsSpendAttempts(t *testing.T) {
 	d, _, _ := fleet(t, Layout{})
 	job := must(submit(ctx, d, "t", jobs.Job{ID: "x", Code: "1"}))
 	for range 3 {
-		check(t, errors.Join(job.Start(ctx), job.Interrupt(ctx, "drain")))
+		check(t, errors.Join(job.Start(ctx, ""), job.Interrupt(ctx, "drain", Progress{})))
 	}
-	check(t, errors.Join(job.Start(ctx), job.Fault(ctx, "first")))
+	check(t, errors.Join(job.Start(ctx, ""), job.Fault(ctx, "first", Progress{})))
 	if got := job.Summary(); got.Status != jobs.Queued || got.Attempts != 1 {
 		t.Fatalf("after one fault: %+v", got)
 	}
-	check(t, errors.Join(job.Start(ctx), job.Fault(ctx, "second")))
+	check(t, errors.Join(job.Start(ctx, ""), job.Fault(ctx, "second", Progress{})))
 	if got := job.Summary(); got.Status != jobs.FleetError || got.Reason != "second, on attempt 2 of 2" {
 		t.Errorf("after two: %+v", got)
 	}
@@ -275,16 +276,14 @@ func TestATicketIsReleasedOnceAndComesBackUntilDone(t *testing.T) {
 		}
 		return ticket
 	}
-	check(t, must(pull().Job(ctx)).Start(ctx))
+	check(t, must(pull().Job(ctx)).Start(ctx, ""))
 	again := pull()
 	if job := must(again.Job(ctx)); !job.Running() || job.StillHeld(ctx) {
 		t.Errorf("a ticket that came back shows %+v", job.Last.Event)
 	}
 	check(t, again.msg.DoubleAck(ctx))
-	for deadline := time.Now().Add(time.Minute); len(must(d.Released(ctx))) > 0; { // the removal follows the ack
-		if time.Now().After(deadline) {
-			t.Fatal("the ticket outlived its ack")
-		}
+	for len(must(d.Released(ctx))) > 0 { // the removal follows the ack
+		runtime.Gosched()
 	}
 }
 
@@ -312,6 +311,38 @@ func TestFollowSeesEveryRecordAndNoForgery(t *testing.T) {
 	submitting.Wait()
 	if diff := cmp.Diff([]string{"0", "1", "2"}, seen); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestFollowStopsAtASubmissionThatItCannotRead(t *testing.T) {
+	ctx := t.Context()
+	d, _, _ := fleet(t, Layout{})
+	for _, kind := range []audit.Type{audit.Finished, audit.Submitted} {
+		must(submit(ctx, d, "t", jobs.Job{ID: string(kind), Code: "1"}))
+		must(d.js.Publish(ctx, recordSubject(&audit.Event{Tenant: "t", Job: "later", Type: kind}), []byte{formatVersion + 1}))
+	}
+	seen := 0
+	if err := d.Follow(ctx, 1, func(*Record) { seen++ }, func() {}); !errors.Is(err, ErrNewerFormat) || seen != 2 {
+		t.Errorf("got %v after %d records", err, seen)
+	}
+}
+
+func TestACheckpointDoesNotOutliveTheRecordsBeforeIt(t *testing.T) {
+	ctx := t.Context()
+	d, _, _ := fleet(t, Layout{})
+	fill := func() {
+		for i := range 3 {
+			must(submit(ctx, d, "t", jobs.Job{ID: fmt.Sprint(i), Code: "1"}))
+		}
+	}
+	fill()
+	check(t, d.SaveCheckpoint(ctx, 3))
+	got := []uint64{must(d.Checkpoint(ctx))}
+	check(t, errors.Join(d.js.DeleteStream(ctx, LogStream), d.Provision(ctx, Layout{})))
+	got = append(got, must(d.Checkpoint(ctx)))
+	fill()
+	if diff := cmp.Diff([]uint64{3, 1, 1}, append(got, must(d.Checkpoint(ctx)))); diff != "" {
+		t.Errorf("whole, emptied and regrown: %s", diff)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -20,20 +21,12 @@ func (q *Queue) SaveCheckpoint(ctx context.Context, seq uint64) error {
 // unfinished job.
 func (q *Queue) Checkpoint(ctx context.Context) (uint64, error) {
 	var seq uint64
-	err := q.getState(ctx, checkpointSubject, &seq)
-	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt) {
-		return 1, nil
-	} else if err != nil {
-		return 0, err
+	saved, err := q.getState(ctx, checkpointSubject, &seq)
+	if err == nil && seq > 1 {
+		err = q.stillHas(ctx, mark{seq - 1, saved})
 	}
-	// After a power cut the log can be shorter than the checkpoint remembers.
-	var storage Storage
-	err = retry(ctx, "read checkpoint", func(ctx context.Context) (err error) {
-		storage, err = q.Storage(ctx)
-		return err
-	})
-	if seq > storage.Last+1 {
-		seq = 1
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt) || errors.Is(err, ErrRewound) {
+		return 1, nil
 	}
 	return max(seq, 1), err
 }
@@ -55,7 +48,7 @@ func (q *Queue) Keys(ctx context.Context) ([]audit.Key, error) {
 	var keys []audit.Key
 	for _, subject := range slices.Sorted(maps.Keys(info.State.Subjects)) {
 		var key audit.Key
-		switch err := q.getState(ctx, subject, &key); {
+		switch _, err := q.getState(ctx, subject, &key); {
 		case err == nil && keySubject(key) == subject:
 			keys = append(keys, key)
 		case err != nil && !errors.Is(err, ErrCorrupt):
@@ -76,12 +69,13 @@ func (q *Queue) putState(ctx context.Context, subject string, value any) error {
 	})
 }
 
-func (q *Queue) getState(ctx context.Context, subject string, value any) error {
+// getState also returns when the value was saved.
+func (q *Queue) getState(ctx context.Context, subject string, value any) (time.Time, error) {
 	msg, err := read(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return q.state.GetLastMsgForSubject(ctx, subject)
 	})
 	if err != nil {
-		return err
+		return time.Time{}, err
 	}
-	return decode(msg.Data, value)
+	return msg.Time, decode(msg.Data, value)
 }

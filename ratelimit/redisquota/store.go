@@ -140,7 +140,9 @@ func (s *Store) Session(ctx context.Context, tenant, session string) (ratelimit.
 
 // Ping implements [ratelimit.Store].
 func (s *Store) Ping(ctx context.Context) error {
-	if _, err := s.pipe.do(ctx, "ping"); err != nil {
+	// A replica, a full server or a narrow ACL would answer a mere PING.
+	const probe = "return redis.call('SET', KEYS[1], '', 'PX', 1000)"
+	if _, err := s.pipe.do(ctx, "eval", probe, 1, keyPrefix+"probe"); err != nil {
 		return s.failed(err)
 	}
 	return nil

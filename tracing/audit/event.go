@@ -36,10 +36,11 @@ type Event struct {
 	Attempt int       `json:"attempt,omitzero" required:"false" doc:"Attempts spent so far."`
 	Actor   string    `json:"actor,omitempty" doc:"Who asked for this, on submission and cancellation."`
 	Reason  string    `json:"reason,omitempty"`
+	Image   string    `json:"image,omitempty" doc:"Digest of the image on which an attempt starts."`
 	Payload string    `json:"payload_sha256,omitempty" doc:"Digest of the job or result stored with the event."`
 
 	Request *Request `json:"request,omitempty" doc:"On the first event, and again on the last, which can outlive it."`
-	Outcome *Outcome `json:"outcome,omitempty"`
+	Outcome *Outcome `json:"outcome,omitempty" doc:"On the last event, and on an attempt that had a sandbox and gave no verdict."`
 }
 
 // Request describes a job as it was accepted, with its policy resolved, so that
@@ -72,9 +73,9 @@ func (r *Request) TraceID() string {
 	return id
 }
 
-// Outcome describes how a job ended.
+// Outcome describes how a job ended, or with no status how far an attempt got.
 type Outcome struct {
-	Status   jobs.Status  `json:"status"`
+	Status   jobs.Status  `json:"status,omitempty"`
 	ExitCode *int         `json:"exit_code,omitempty"`
 	Signal   *string      `json:"signal,omitempty"`
 	Usage    jobs.Usage   `json:"usage"`

@@ -99,6 +99,7 @@ func (r *Runner) Info() executor.Info {
 	return executor.Info{
 		Node:      executor.Node{Backend: "test", Isolation: r.Isolation, CPUs: 2, MemoryMB: 1280},
 		Languages: []string{"bash", "python"},
+		Images:    map[string]string{"bash": "sha256:bash", "python": "sha256:python"},
 	}
 }
 
