@@ -154,9 +154,9 @@ func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *
 		return stored, nil
 	}
 	d.scheduler.Unreserve(key)
-	// An unfinished job of this session must stay counted, and when the queue gave no
-	// answer this may be one. Sending it again then costs nothing more.
-	if errors.Is(err, queue.ErrFull) || stored != nil && (stored.Final() || stored.Last.Session != job.Session) {
+	// When the queue gave no answer the job may be stored, so it stays counted, and
+	// sending it again costs nothing more.
+	if errors.Is(err, queue.ErrFull) || stored != nil && mayCountTwice(stored, job.Session) {
 		d.refund(ctx, quota)
 	}
 	if !errors.Is(err, queue.ErrSuperseded) {
@@ -189,6 +189,12 @@ func (d *Dispatcher) refund(ctx context.Context, quota ratelimit.Job) {
 	if err := d.cfg.Quotas.Refund(ctx, quota); err != nil {
 		d.cfg.Logger.WarnContext(ctx, "a job that was not queued stays counted", "tenant", quota.Tenant, "job", quota.ID, "error", err)
 	}
+}
+
+// mayCountTwice reports whether admitting a job whose id is taken can have added
+// to a session's count. The quota store knows a job until soon after it has run.
+func mayCountTwice(existing *queue.Job, session string) bool {
+	return existing.Last.Session != session || existing.Final() && existing.Last.Attempt > 0
 }
 
 func same(existing *queue.Job, request *audit.Request) (*queue.Job, error) {

@@ -28,6 +28,8 @@ func TestCancellingWhenQueuedAndWhenRunning(t *testing.T) {
 		equal(t, "status", must(f.client.Cancel(t.Context(), id)).Status, jobs.Cancelled)
 	}
 	<-attempt.Killed
+	f.submit(jobs.Job{ID: waiting, Code: hold})
+	equal(t, "jobs counted", f.used("default", "jobs"), 3)
 	f.run(jobs.Job{Code: "x", Session: "next"})
 	equal(t, "cancelled jobs that started", f.Waiting(), 0)
 	equal(t, "trail", f.trail(released), "submitted finished")
