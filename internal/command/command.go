@@ -18,6 +18,7 @@ import (
 // Main runs root and exits. The first SIGINT or SIGTERM cancels the command's
 // context, and a second ends the process at once.
 func Main(root *cobra.Command) {
+	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	os.Exit(Run(ctx, root))

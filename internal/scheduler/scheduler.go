@@ -33,7 +33,7 @@ const (
 )
 
 // maxCached bounds the first records that are kept to be sent with tickets.
-const maxCached = 8 << 20
+const maxCached = 4 << 20
 
 // Config configures a [Scheduler].
 type Config struct {

@@ -164,7 +164,7 @@ func (s *Store) decide(ctx context.Context, sc script, job ratelimit.Job, attemp
 func (s *Store) eval(ctx context.Context, sc script, job ratelimit.Job, attempt int, amount time.Duration) ([]any, error) {
 	args := sc.command(job, s.idle, attempt, amount)
 	reply, err := s.pipe.do(ctx, args...)
-	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+	if err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
 		reply, err = s.pipe.do(ctx, append([]any{"eval", sc.source}, args[2:]...)...)
 	}
 	if err != nil {
