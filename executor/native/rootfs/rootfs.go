@@ -1,0 +1,87 @@
+// Package rootfs keeps the root file systems of native sandboxes on disk: the
+// host's own programs under a made-up /etc, or a flattened OCI image.
+package rootfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+)
+
+// Root is a finished root file system.
+type Root struct {
+	// Dir must be bound read-only. Every user can read all of it, though only its
+	// owner may be able to reach it by its path. It holds no device and nothing
+	// setuid, and /workspace, /tmp, /proc, /dev and /sys are empty directories.
+	Dir string
+	// Binds are host directories to bind read-only at the same path within Dir.
+	Binds []string
+	// Digest is an image's ID, or "host@sha256:…".
+	Digest string
+	// Env is the image's environment.
+	Env []string
+}
+
+// Engine is a container engine's store of images.
+type Engine interface {
+	// ImageID returns the "sha256:…" that identifies the named image. The error
+	// is fs.ErrNotExist if there is no such image, or no engine.
+	ImageID(ctx context.Context, name string) (string, error)
+	// SaveImage streams an image as `docker save` does.
+	SaveImage(ctx context.Context, id string) (io.ReadCloser, error)
+}
+
+// Config configures a [Store]. The zero value works.
+type Config struct {
+	// CacheDir holds the roots, and only this user may be able to write to it. The
+	// default is in the user's cache folder, or else temporary.
+	CacheDir string
+	// Engine, if not nil, is asked for an image before a registry is.
+	Engine Engine
+}
+
+// Store makes roots and caches them. It is safe for concurrent use, and any
+// number of processes can share its cache.
+type Store struct {
+	cfg  Config
+	host string // where the host's root is
+
+	mu        sync.Mutex // guards the rest
+	dir       string     // of the cache, once it is chosen
+	temporary bool
+	held      []*os.File // a shared lock on each root in use
+}
+
+// New returns a store. It touches nothing until a root is opened.
+func New(cfg Config) *Store { return &Store{cfg: cfg, host: "/"} }
+
+// Open returns the root that ref names, which stays in place until Close. The
+// empty ref is the host's.
+func (s *Store) Open(ctx context.Context, ref string) (Root, error) {
+	if ref != "" {
+		return Root{}, fmt.Errorf("image %s: %w", ref, errors.ErrUnsupported)
+	}
+	root, err := s.openHost(ctx)
+	if err != nil {
+		return Root{}, fmt.Errorf("make a root from the host's /usr: %w", err)
+	}
+	return root, nil
+}
+
+// Close gives up every root, and removes a temporary cache.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var errs []error
+	for _, lock := range s.held {
+		errs = append(errs, lock.Close())
+	}
+	if s.temporary {
+		errs = append(errs, os.RemoveAll(s.dir))
+	}
+	s.held, s.dir, s.temporary = nil, "", false
+	return errors.Join(errs...)
+}
