@@ -1,0 +1,107 @@
+//go:build linux
+
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+)
+
+// chargeSlack is how far below its limit a version 1 group's peak can be when
+// an allocation of several pages runs into it.
+const chargeSlack = 1 << 20
+
+// Memory is what has happened to a group's memory.
+type Memory struct {
+	// Peak is the most bytes in use at once, with caches and the kernel's own.
+	// It is zero on version 2 before Linux 5.19.
+	Peak int64
+	// Kills counts the processes that the OOM killer has taken, one at a time.
+	Kills int64
+	// OwnLimit says that there were kills, and that the group's own limit had run
+	// out, not just the node's or an ancestor's. Version 1 keeps no such record:
+	// there it says that the group has been at its limit.
+	OwnLimit bool
+}
+
+// SetMemory lowers the memory limit. If the group holds more than that and
+// cannot give it back, version 1 fails with EBUSY and version 2 kills.
+func (g *Group) SetMemory(bytes int64) error {
+	if bytes <= 0 {
+		return fmt.Errorf("a memory limit of %d bytes is not positive", bytes)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	b := g.tree.serving[limitMemory]
+	if err := g.limitMemory(bytes); err != nil || b == nil || g.tree.v2 {
+		return err
+	}
+	// An earlier peak must not pass for having reached the new limit.
+	peak, err := b.number(g.name+"/memory.max_usage_in_bytes", "")
+	if err != nil || peak < bytes-chargeSlack {
+		return err
+	}
+	g.earlierPeak = max(g.earlierPeak, peak)
+	return g.set(b, "memory.max_usage_in_bytes", 0)
+}
+
+func (g *Group) limitMemory(bytes int64) error {
+	b := g.tree.serving[limitMemory]
+	if b == nil || bytes == 0 {
+		return nil
+	}
+	if g.tree.v2 {
+		return g.set(b, "memory.max", bytes) // the tree forbids swap
+	}
+	// In this order, because the second may never be below the first.
+	if err := g.set(b, "memory.limit_in_bytes", bytes); err != nil {
+		return err
+	}
+	g.limit = bytes
+	if !g.tree.memsw {
+		return nil
+	}
+	return g.set(b, "memory.memsw.limit_in_bytes", bytes)
+}
+
+// Memory returns the zero value if there is no memory controller.
+func (g *Group) Memory() (Memory, error) {
+	switch b := g.tree.serving[limitMemory]; {
+	case b == nil:
+		return Memory{}, nil
+	case g.tree.v2:
+		return g.memoryV2(b)
+	default:
+		return g.memoryV1(b)
+	}
+}
+
+func (g *Group) memoryV1(b *branch) (Memory, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	kills, err := b.number(g.name+"/memory.oom_control", "oom_kill")
+	if err != nil {
+		return Memory{}, err
+	}
+	peak, err := b.number(g.name+"/memory.max_usage_in_bytes", "")
+	if err != nil {
+		return Memory{}, err
+	}
+	own := kills > 0 && g.limit > 0 && peak >= g.limit-chargeSlack
+	return Memory{Peak: max(peak, g.earlierPeak), Kills: kills, OwnLimit: own}, nil
+}
+
+func (g *Group) memoryV2(b *branch) (Memory, error) {
+	events, err := b.read(g.name + "/memory.events")
+	if err != nil {
+		return Memory{}, err
+	}
+	peak, err := b.number(g.name+"/memory.peak", "")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Memory{}, err
+	}
+	kills, _ := parseNumber(events, "oom_kill")
+	ooms, _ := parseNumber(events, "oom") // counted in the group whose limit ran out
+	return Memory{Peak: peak, Kills: kills, OwnLimit: kills > 0 && ooms > 0}, nil
+}

@@ -1,0 +1,77 @@
+//go:build linux
+
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/opencontainers/cgroups"
+	"golang.org/x/sys/unix"
+)
+
+// controllersV1 says which controller serves each limit, and through which file.
+var controllersV1 = []struct{ name, limit, file string }{
+	{"pids", limitPids, "pids.max"}, // first, so that removal stops forks first
+	{"memory", limitMemory, "memory.limit_in_bytes"},
+	{"cpu", limitCPUs, "cpu.cfs_quota_us"},
+	{"cpuacct", limitCPUTime, "cpuacct.usage"},
+}
+
+// openV1 makes a branch in each hierarchy. A hybrid machine keeps its
+// controllers in version 1, so its version 2 hierarchy goes unused.
+func (t *Tree) openV1(owner string) error {
+	byParent := map[string]*branch{} // controllers that are mounted together share one
+	var refused []string
+	var refusal error
+	for _, c := range controllersV1 {
+		parent, err := cgroups.GetOwnCgroupPath(c.name)
+		if err != nil {
+			t.lack(fmt.Errorf("cgroup v1's %s controller is missing (%w); enable it in the kernel and mount it", c.name, err), c.limit)
+			continue
+		}
+		t.fitInside(parent)
+		b := byParent[parent]
+		if b == nil {
+			if b, err = newBranch(parent, owner); isRefusal(err) {
+				refused, refusal = append(refused, c.limit), err
+				continue
+			} else if err != nil {
+				return err
+			}
+			byParent[parent], t.branches = b, append(t.branches, b)
+		}
+		if !b.has(c.file) {
+			t.lack(fmt.Errorf("the kernel has no %s; use one that is built with it", c.file), c.limit)
+			continue
+		}
+		t.serving[c.limit] = b
+	}
+	if refused != nil {
+		t.lack(fmt.Errorf("this process may not make cgroups (%w); run it as root with /sys/fs/cgroup writable, "+
+			"or in memory, cpu, cpuacct and pids cgroups that its user owns", refusal), refused...)
+	}
+	if b := t.serving[limitMemory]; b != nil {
+		return t.prepareMemoryV1(b)
+	}
+	return nil
+}
+
+// prepareMemoryV1 sets what groups inherit.
+func (t *Tree) prepareMemoryV1(b *branch) error {
+	if t.memsw = b.has("memory.memsw.limit_in_bytes"); !t.memsw {
+		t.lackSwapLimit()
+	}
+	return errors.Join(
+		// If an ancestor has turned the OOM killer off, a group would hang at its limit.
+		b.write("memory.oom_control", "0"),
+		b.write("memory.swappiness", "0"),
+	)
+}
+
+// isRefusal reports whether err says that a cgroup is not this process's to
+// change, or is hidden from it.
+func isRefusal(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrNotExist)
+}
