@@ -81,7 +81,7 @@ func (s *Store) openHost(ctx context.Context) (Root, error) {
 	key := fmt.Sprintf("%.16x", sha256.Sum256(append(boot, digest...)))
 	entry, err := sh.provide(ctx, key, func(dir string) error {
 		sh.sweep()
-		return writeRoot(dir, budget{maxBytes, maxEntries}, plan.write)
+		return writeRoot(dir, s.limit, plan.write)
 	})
 	return Root{Dir: filepath.Join(entry, rootName), Binds: plan.binds, Digest: digest}, err
 }
@@ -203,4 +203,13 @@ func glob(host fs.FS, dir string, patterns []string) (names []string) {
 		names = append(names, matches...)
 	}
 	return names
+}
+
+// HostHas reports whether the host's root has a program of that name on the PATH
+// that sandboxes start with. One that is a link into /opt or a home does not count.
+func HostHas(program string) bool {
+	return slices.ContainsFunc(filepath.SplitList(interior.Env(nil)["PATH"]), func(dir string) bool {
+		file, err := filepath.EvalSymlinks(filepath.Join(dir, program))
+		return err == nil && useful(file)
+	})
 }

@@ -3,11 +3,13 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 )
 
@@ -46,8 +48,9 @@ type Config struct {
 // Store makes roots and caches them. It is safe for concurrent use, and any
 // number of processes can share its cache.
 type Store struct {
-	cfg  Config
-	host string // where the host's root is
+	cfg   Config
+	host  string // where the host's root is
+	limit budget // of each root
 
 	mu        sync.Mutex // guards the rest
 	dir       string     // of the cache, once it is chosen
@@ -56,19 +59,34 @@ type Store struct {
 }
 
 // New returns a store. It touches nothing until a root is opened.
-func New(cfg Config) *Store { return &Store{cfg: cfg, host: "/"} }
+func New(cfg Config) *Store {
+	return &Store{cfg: cfg, host: "/", limit: budget{maxBytes, maxEntries}}
+}
 
-// Open returns the root that ref names, which stays in place until Close. The
-// empty ref is the host's.
-func (s *Store) Open(ctx context.Context, ref string) (Root, error) {
-	if ref != "" {
-		return Root{}, fmt.Errorf("image %s: %w", ref, errors.ErrUnsupported)
+// Open returns the root that ref names, which stays in place until Close.
+//
+//   - The empty ref is the host's root.
+//   - A path (see [IsArchive]) is a file from `docker save`, or a tar of an OCI layout.
+//   - Anything else is an image's name. The engine is asked for it, then the cache,
+//     then its registry, though never for a name such as mayfly-python.
+func (s *Store) Open(ctx context.Context, ref string) (root Root, err error) {
+	switch {
+	case ref == "":
+		root, err = s.openHost(ctx)
+	case IsArchive(ref):
+		root, err = s.openArchive(ctx, ref)
+	default:
+		root, err = s.openNamed(ctx, ref)
 	}
-	root, err := s.openHost(ctx)
 	if err != nil {
-		return Root{}, fmt.Errorf("make a root from the host's /usr: %w", err)
+		return Root{}, fmt.Errorf("make a root from %s: %w", cmp.Or(ref, "the host's /usr"), err)
 	}
 	return root, nil
+}
+
+// IsArchive reports whether ref starts with "/", "./" or "../", as no image's name can.
+func IsArchive(ref string) bool {
+	return strings.HasPrefix(ref, "/") || strings.HasPrefix(ref, "./") || strings.HasPrefix(ref, "../")
 }
 
 // Close gives up every root, and removes a temporary cache.
