@@ -2,7 +2,7 @@
 # Makes sure that the programs which a make target needs are here. On Debian and
 # Ubuntu it installs the missing ones, saying so first. Elsewhere it lists them.
 #
-#   scripts/deps.sh build | demo | test | lint
+#   scripts/deps.sh build | demo | test | cgroup2 | lint
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
@@ -69,8 +69,13 @@ test)
 	need systemd-analyze systemd
 	need cc gcc libc6-dev # for the race detector
 	;;
+cgroup2)
+	need qemu-system-x86_64 qemu-system-x86
+	need mmdebstrap
+	need mke2fs e2fsprogs
+	;;
 lint) need shellcheck ;;
-*) die "usage: deps.sh build | demo | test | lint" ;;
+*) die "usage: deps.sh build | demo | test | cgroup2 | lint" ;;
 esac
 
 if ((${#missing[@]} > 0)); then

@@ -39,17 +39,6 @@ quietly() {
 	}
 }
 
-# apt_sources prints the host's sources for its own distribution, without third parties'.
-apt_sources() {
-	local keyring
-	keyring=/usr/share/keyrings/$(os_release ID)-archive-keyring.gpg
-	# shellcheck disable=SC2016 # apt's own variables
-	apt-get indextargets --format '$(ORIGIN) $(REPO_URI) $(RELEASE) $(COMPONENT)' 'Created-By: Packages' |
-		awk -v keyring="$keyring" 'NF == 4 && $1 ~ /^(Debian|Ubuntu)$/ && $3 !~ /backports|proposed/ {
-			print "deb [signed-by=" keyring "]", $2, $3, $4
-		}' | sort -u
-}
-
 # with_mmdebstrap TAG DIGEST LIST [INSTRUCTION...]
 with_mmdebstrap() {
 	local tag=$1 sum=$2 list=$3 packages instruction changes=() proxy=${http_proxy:-}

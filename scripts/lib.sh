@@ -36,6 +36,17 @@ os_release() {
 
 debian_or_ubuntu() { [[ $(os_release ID) =~ ^(debian|ubuntu)$ ]]; }
 
+# apt_sources prints the host's sources for its own distribution, without third parties'.
+apt_sources() {
+	local keyring
+	keyring=/usr/share/keyrings/$(os_release ID)-archive-keyring.gpg
+	# shellcheck disable=SC2016 # apt's own variables
+	apt-get indextargets --format '$(ORIGIN) $(REPO_URI) $(RELEASE) $(COMPONENT)' 'Created-By: Packages' |
+		awk -v keyring="$keyring" 'NF == 4 && $1 ~ /^(Debian|Ubuntu)$/ && $3 !~ /backports|proposed/ {
+			print "deb [signed-by=" keyring "]", $2, $3, $4
+		}' | sort -u
+}
+
 # image_builder prints the way in which images are built here.
 image_builder() {
 	if [[ -n ${MAYFLY_IMAGE_BUILDER:-} ]]; then
