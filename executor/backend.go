@@ -51,6 +51,12 @@ type Node struct {
 	CPUs       float64
 	MemoryMB   int64
 	OverheadMB int64 // memory that one sandbox takes beside its job's
+	// HeadStart is how long a job has the CPU to itself before its sandbox is
+	// replaced: about as long as a short job and its result take.
+	HeadStart time.Duration
+	// Unenforced names the limits, such as "memory_mb", that the node cannot hold a
+	// program to. It is empty unless the operator has accepted that.
+	Unenforced []string
 }
 
 // Image is a prepared root file system. Languages with equal images share

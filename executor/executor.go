@@ -98,6 +98,8 @@ func New(ctx context.Context, cfg Config) (*Executor, error) {
 		perKey: max(0, cmp.Or(cfg.Warm, DefaultWarm)),
 		total:  int(cmp.Or(cfg.PoolMemoryMB, DefaultPoolMemoryMB) / max(1, e.node.OverheadMB)),
 		starts: max(2, int(2*e.node.CPUs)),
+
+		headStart: e.node.HeadStart,
 	})
 	for _, lang := range e.languages {
 		e.pool.pin(lang.usualKey())
@@ -122,7 +124,7 @@ func (e *Executor) prepare(ctx context.Context, languages map[string]Language) e
 	for name, lang := range e.languages {
 		trials.Go(func() error {
 			if err := e.try(ctx, lang); err != nil {
-				return fmt.Errorf("language %s: check that image %s can run %q: %w", name, lang.Image, lang.Run, err)
+				return fmt.Errorf("language %s: check that its image can run %q: %w", name, lang.Run, err)
 			}
 			return nil
 		})

@@ -43,11 +43,11 @@ func (b *fakeBackend) Check(context.Context) error { return nil }
 func (b *fakeBackend) Reap(context.Context) error  { return nil }
 
 func (b *fakeBackend) Node() Node {
-	return Node{Backend: "fake", Isolation: jobs.Container, CPUs: 2, OverheadMB: fakeOverheadMB}
+	return Node{HeadStart: headStart, Backend: "fake", Isolation: jobs.Container, CPUs: 2, OverheadMB: fakeOverheadMB}
 }
 
 func (b *fakeBackend) Prepare(_ context.Context, lang Language) (Image, error) {
-	return Image{Ref: lang.Image}, nil
+	return Image{Ref: lang.Image + lang.BuiltImage}, nil
 }
 
 func (b *fakeBackend) with(f func()) {
@@ -123,3 +123,5 @@ func pause(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 }
+
+const headStart = 60 * time.Millisecond

@@ -4,35 +4,43 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 )
 
 // Language says how to run programs written in one language.
 type Language struct {
 	// Image is the root file system. Any image that has Run's program will do.
+	// Without one, the native backend uses the node's own /usr.
 	Image string `yaml:"image"`
+	// BuiltImage is what other backends use for a built-in language with no Image.
+	BuiltImage string `yaml:"-"`
 	// File is where in the workspace the job's code is written.
 	File string `yaml:"file"`
 	// Run is the command. The job's arguments follow it, and no shell sees it.
 	Run []string `yaml:"run"`
 	// Env is laid over the image's environment, and the job's over both.
 	Env map[string]string `yaml:"env"`
+	// Preload lists Python modules, the costliest first. The native backend forks a
+	// program that imports one from an interpreter that already has it.
+	Preload []string `yaml:"preload"`
 }
 
 // DefaultLanguages returns the languages whose images `make images` builds.
 func DefaultLanguages() map[string]Language {
 	return map[string]Language{
 		"python": {
-			Image: "mayfly-python:latest",
-			File:  "main.py",
-			Run:   []string{"python3", "main.py"},
+			BuiltImage: "mayfly-python:latest",
+			File:       "main.py",
+			Run:        []string{"python3", "main.py"},
 			// What sits in a buffer is lost when a limit kills the program.
-			Env: map[string]string{"PYTHONUNBUFFERED": "1"},
+			Env:     map[string]string{"PYTHONUNBUFFERED": "1"},
+			Preload: []string{"numpy", "typing", "json", "re", "random", "collections"},
 		},
 		"bash": {
-			Image: "mayfly-bash:latest",
-			File:  "main.sh",
-			Run:   []string{"bash", "main.sh"},
+			BuiltImage: "mayfly-bash:latest",
+			File:       "main.sh",
+			Run:        []string{"bash", "main.sh"},
 		},
 	}
 }
@@ -40,9 +48,6 @@ func DefaultLanguages() map[string]Language {
 // Validate reports every field that is missing or malformed.
 func (l Language) Validate() error {
 	var errs []error
-	if l.Image == "" {
-		errs = append(errs, errors.New("image is required"))
-	}
 	if !fs.ValidPath(l.File) || l.File == "." || hasNUL(l.File) {
 		errs = append(errs, fmt.Errorf("file %q must be a path inside the workspace, such as main.py", l.File))
 	}
@@ -57,7 +62,14 @@ func (l Language) Validate() error {
 			errs = append(errs, fmt.Errorf("env %q is not a valid environment variable", name))
 		}
 	}
+	for _, module := range l.Preload {
+		if !moduleName.MatchString(module) {
+			errs = append(errs, fmt.Errorf("preload %q is not the name of a Python module", module))
+		}
+	}
 	return errors.Join(errs...)
 }
+
+var moduleName = regexp.MustCompile(`^[A-Za-z_]\w*(\.\w+)*$`)
 
 func hasNUL(s string) bool { return strings.ContainsRune(s, 0) }

@@ -9,10 +9,6 @@ import (
 )
 
 const (
-	// headStart is how long a job has the CPU to itself. Replacing and
-	// destroying its sandbox cost ten times what a short job does, so both
-	// wait until such a job has ended and its result has been delivered.
-	headStart = 60 * time.Millisecond
 	// idleAfter is how long a key keeps its sandboxes after its last job.
 	idleAfter = 2 * time.Minute
 	// sweepEvery is also the pause in refilling after a failure.
@@ -31,6 +27,8 @@ type poolLimits struct {
 	perKey int // spare sandboxes of one key
 	total  int // spare sandboxes of all keys: the memory budget
 	starts int // no refill begins while this many starts are under way
+
+	headStart time.Duration // see Node.HeadStart
 }
 
 // pool hands out sandboxes, each at most once. A start belongs to no job: its
@@ -241,7 +239,7 @@ func (p *pool) lend(s *shelf, box Sandbox, warm bool) *lease {
 	s.deferred++
 	p.tasks.Go(func() {
 		select {
-		case <-time.After(headStart):
+		case <-time.After(p.limits.headStart):
 		case <-p.life.Done():
 		}
 		p.mu.Lock()

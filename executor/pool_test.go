@@ -240,7 +240,7 @@ func TestRandomLoadKeepsShapesAndBudget(t *testing.T) {
 
 func TestLanguageValidate(t *testing.T) {
 	for name, spoil := range map[string]func(*Language){
-		"no image":      func(l *Language) { l.Image = "" },
+		"bad preload":   func(l *Language) { l.Preload = []string{"os; x"} },
 		"no file":       func(l *Language) { l.File = "" },
 		"file outside":  func(l *Language) { l.File = "../main" },
 		"absolute file": func(l *Language) { l.File = "/main" },

@@ -75,6 +75,8 @@ func (e *Executor) attempt(ctx context.Context, lang prepared, job *jobs.Job, re
 		Warm:      box.warm,
 	}
 
+	result.Unenforced = e.node.Unenforced
+
 	if err := box.Put(ctx, lang.files(job)); err != nil {
 		if _, verdict := errors.AsType[*Verdict](err); box.warm && !verdict {
 			return fmt.Errorf("%w: %w", errStale, err)
@@ -121,6 +123,9 @@ func (l Language) files(job *jobs.Job) []File {
 	}
 	return files
 }
+
+// UsualCommand returns the command of a job that sets nothing but its code.
+func (l Language) UsualCommand() Command { return l.command(&jobs.Job{Limits: jobs.DefaultLimits()}) }
 
 func (l Language) command(job *jobs.Job) Command {
 	// Numeric libraries start a thread for each of the node's cores, which on

@@ -54,6 +54,7 @@ type Result struct {
 	StderrTruncated bool              `json:"stderr_truncated"`
 	Usage           Usage             `json:"usage"`
 	Sandbox         Sandbox           `json:"sandbox,omitzero" required:"false"`
+	Unenforced      []string          `json:"unenforced,omitempty" doc:"Limits that the worker could not enforce, as its operator has accepted."`
 	Attempts        int               `json:"attempts"`
 	TraceID         string            `json:"trace_id,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`

@@ -1,7 +1,8 @@
 //go:build linux
 
-// Command mayfly-guest is PID 1 in a sandbox. Workers copy it into images; it
-// is not for running by hand. Build it with CGO_ENABLED=0.
+// Command mayfly-guest is PID 1 in a container, and the process from which the
+// native backend forks its sandboxes. It is not for running by hand.
+// Build it with CGO_ENABLED=0.
 package main
 
 import (
@@ -9,10 +10,15 @@ import (
 	"os"
 
 	"github.com/mayfly-fleet/mayfly/executor/guest"
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
 )
 
 func main() {
-	if err := guest.Main(); err != nil {
+	run := guest.Main
+	if len(os.Args) == 2 && os.Args[1] == nursery.Command {
+		run = nursery.Main
+	}
+	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "mayfly-guest:", err)
 		os.Exit(1)
 	}

@@ -21,7 +21,7 @@ func (s *suite) identity(t *testing.T) {
 		t.Errorf("Info() = %+v, want %s isolation and the node's size", info, s.Isolation)
 	}
 	box := s.run(t, bash("")).Sandbox
-	if box.ID == "" || box.Backend != info.Backend || box.Isolation != s.Isolation || !strings.HasPrefix(box.Image, "sha256:") {
+	if box.ID == "" || box.Backend != info.Backend || box.Isolation != s.Isolation || !strings.Contains(box.Image, "sha256:") {
 		t.Errorf("the result's sandbox is %+v", box)
 	}
 }

@@ -30,7 +30,7 @@ func benchmarkBoth(b *testing.B, measure func(b *testing.B, run, settle func()))
 			}
 			run()
 			run()
-			args := slices.Concat([]string{"run"}, backend.RunArgs(job.Limits), []string{python.Image, "python3", "-c", job.Code})
+			args := slices.Concat([]string{"run"}, backend.RunArgs(job.Limits), []string{python.BuiltImage, "python3", "-c", job.Code})
 			b.Run("mayfly", func(b *testing.B) { measure(b, run, settle) })
 			b.Run("docker-run", func(b *testing.B) {
 				measure(b, func() {

@@ -19,6 +19,7 @@ import (
 	"github.com/docker/docker/client"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/guestfile"
 	"github.com/mayfly-fleet/mayfly/executor/seccomp"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -28,6 +29,10 @@ const OwnerLabel = "mayfly.owner"
 
 // engineTimeout bounds a request that a healthy engine answers at once.
 const engineTimeout = 20 * time.Second
+
+// headStart is long, because replacing and destroying a container cost ten times
+// what a short job does.
+const headStart = 60 * time.Millisecond
 
 // Config configures a [Backend]. Only Owner is required.
 type Config struct {
@@ -138,7 +143,7 @@ func New(ctx context.Context, cfg Config) (*Backend, error) {
 		log:          cmp.Or(cfg.Logger, slog.Default()),
 		arch:         cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[info.Architecture], info.Architecture),
 		provisioning: make(chan struct{}, 1),
-		node:         executor.Node{Backend: "docker", Runtime: runtime, CPUs: float64(info.NCPU), MemoryMB: info.MemTotal / mib},
+		node:         executor.Node{Backend: "docker", Runtime: runtime, CPUs: float64(info.NCPU), MemoryMB: info.MemTotal / mib, HeadStart: headStart},
 		// Any kernel starts in gVisor's headroom, and then says what it is.
 		harden: profile{headroom: gVisorHeadroom, runtime: runtime, appArmor: cfg.AppArmor, cgroupV2: info.CgroupVersion == "2"},
 		images: map[string]derived{},
@@ -148,7 +153,7 @@ func New(ctx context.Context, cfg Config) (*Backend, error) {
 		b.filter, err = seccomp.Filter(b.arch)
 	}
 	if err == nil {
-		b.guest, err = loadGuest(cfg.GuestPath, b.arch)
+		_, b.guest, err = guestfile.Load(cfg.GuestPath, b.arch)
 	}
 	if err != nil {
 		engine.Close()

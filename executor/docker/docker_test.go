@@ -21,6 +21,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/executortest"
+	"github.com/mayfly-fleet/mayfly/executor/internal/guestfile"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -82,7 +83,7 @@ func TestRefusesAnUnusableGuest(t *testing.T) {
 	script := filepath.Join(t.TempDir(), "script")
 	must(t, os.WriteFile(script, []byte("#!/bin/sh\n"), 0o755))
 	for file, arch := range map[string]string{"": "amd64", "/none": "amd64", script: "amd64", built: "riscv64"} {
-		_, err := loadGuest(file, arch)
+		_, _, err := guestfile.Load(file, arch)
 		advises(t, err, "make build")
 	}
 }

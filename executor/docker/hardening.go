@@ -11,26 +11,19 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 // This file is everything that the engine is asked for. The system call policy
-// is in package seccomp, and the guest enforces time and output.
+// is in package seccomp, the user and folders in package interior, and the guest enforces time and output.
 
 const (
-	// Both ids fit the 65,536 of a remapped engine, and no distribution gives
-	// them to a person.
-	programUID = 65532
-	guestUID   = 65533
-
-	hostname  = "sandbox"
 	guestFile = "/.mayfly-guest"
-	home      = "/tmp"
 
 	mib       = 1 << 20
 	cpuPeriod = 100_000 // microseconds
-	openFiles = 4096
 )
 
 // headroom is what a sandbox gets beyond its job's limits, so that the job
@@ -58,7 +51,7 @@ type profile struct {
 	runtime  string
 	appArmor string
 	cgroupV2 bool
-	hosts    string // the engine's copy of etcFiles["hosts"]
+	hosts    string // the engine's copy of /etc/hosts
 }
 
 // sandboxConfig returns the container that holds one job.
@@ -70,7 +63,7 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		WorkingDir:  "/",
 		StopSignal:  "SIGKILL",
-		Hostname:    hostname,
+		Hostname:    interior.Hostname,
 		// For the guest alone: it keeps its threads and heap within headroom.
 		// Programs get the image's environment, and never the worker's.
 		Env: []string{"GOMAXPROCS=1", "GOGC=25", "GOMEMLIMIT=off", "GODEBUG="},
@@ -100,11 +93,7 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 
 		// The only writable folders. They count against memory too.
 		ReadonlyRootfs: true,
-		Tmpfs: map[string]string{
-			jobs.Workspace: tmpfs(shape, fmt.Sprintf("mode=0755,uid=%d,gid=%[1]d", programUID)),
-			"/tmp":         tmpfs(shape, "mode=1777"),
-			"/dev/shm":     tmpfs(shape, "mode=1777"),
-		},
+		Tmpfs:          tmpfs(shape),
 		// Without a network the engine blanks the image's /etc/hosts.
 		Mounts: []mount.Mount{{Type: mount.TypeBind, Source: p.hosts, Target: "/etc/hosts", ReadOnly: true}},
 
@@ -116,7 +105,7 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 			PidsLimit:  new(p.pids + shape.Pids*p.pidsPerPid),
 			Ulimits: []*container.Ulimit{
 				{Name: "core"}, // a dump could be piped to a program on the node
-				{Name: "nofile", Soft: openFiles, Hard: openFiles},
+				{Name: "nofile", Soft: interior.OpenFiles, Hard: interior.OpenFiles},
 			},
 		},
 	}
@@ -130,16 +119,12 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 }
 
 // tmpfs allows running files, because programs compile and unpack tools.
-func tmpfs(shape executor.Shape, owner string) string {
-	return fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,%s", shape.DiskMB*mib, owner)
-}
-
-// etcFiles give the program a name, a home and a localhost in any image.
-var etcFiles = map[string]string{
-	"passwd": fmt.Sprintf("root:x:0:0::/root:/sbin/nologin\nmayfly:x:%d:%[1]d::%s:/bin/sh\n"+
-		"mayfly-guest:x:%d:%[1]d::/:/sbin/nologin\nnobody:x:65534:65534::/:/sbin/nologin\n", programUID, home, guestUID),
-	"group": fmt.Sprintf("root:x:0:\nmayfly:x:%d:\nnogroup:x:65534:\n", programUID),
-	"hosts": "127.0.0.1 localhost " + hostname + "\n",
+func tmpfs(shape executor.Shape) map[string]string {
+	folders := interior.Writable(shape.DiskMB)
+	for dir, options := range folders {
+		folders[dir] = "rw,exec,nosuid,nodev," + options
+	}
+	return folders
 }
 
 // RunArgs returns the arguments that go between `docker run` and the image to
@@ -159,7 +144,7 @@ func (b *Backend) RunArgs(limits jobs.Limits) []string {
 		"--network=" + string(host.NetworkMode),
 		"--ipc=" + string(host.IpcMode),
 		"--log-driver=" + host.LogConfig.Type,
-		fmt.Sprintf("--user=%d:%[1]d", programUID),
+		fmt.Sprintf("--user=%d:%[1]d", interior.ProgramUID),
 		"--workdir=" + jobs.Workspace,
 		"--memory=" + number(host.Memory),
 		"--memory-swap=" + number(host.MemorySwap),

@@ -3,6 +3,7 @@ package docker
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -21,6 +22,7 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -36,6 +38,9 @@ type derived struct {
 // Prepare implements [executor.Backend]. It pulls the image only if the engine
 // lacks it, and pins it: moving the tag later changes nothing.
 func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor.Image, error) {
+	if lang.Image = cmp.Or(lang.Image, lang.BuiltImage); lang.Image == "" {
+		return executor.Image{}, errors.New("it names no image, which only the native backend can do without")
+	}
 	base, err := b.engine.ImageInspect(ctx, lang.Image)
 	if errdefs.IsNotFound(err) {
 		if err := b.pull(ctx, lang.Image); err != nil {
@@ -112,9 +117,9 @@ func (b *Backend) provision(ctx context.Context, baseID string) error {
 		env, flatten = base.Config.Env, len(base.Config.Volumes) > 0
 	}
 	layer := archive(map[string]string{
-		guestFile[1:]: string(b.guest), "etc/passwd": etcFiles["passwd"], "etc/group": etcFiles["group"],
+		guestFile[1:]: string(b.guest), "etc/passwd": interior.EtcFiles()["passwd"], "etc/group": interior.EtcFiles()["group"],
 	})
-	d := derived{tag: derivedRepository + ":" + fingerprint([]byte(baseID), layer), env: programEnv(env)}
+	d := derived{tag: derivedRepository + ":" + fingerprint([]byte(baseID), layer), env: interior.Env(env)}
 	if _, err = b.engine.ImageInspect(ctx, d.tag); errdefs.IsNotFound(err) {
 		err = b.derive(ctx, baseID, d.tag, layer, flatten)
 	}
@@ -160,7 +165,7 @@ func (b *Backend) derive(ctx context.Context, baseID, tag string, layer []byte, 
 // that a worker can write, and returns its path there.
 func (b *Backend) provideHosts(ctx context.Context, anyImage string) (string, error) {
 	const dir, file = "/.mayfly-hosts", "hosts"
-	content := etcFiles[file]
+	content := interior.EtcFiles()[file]
 	store, err := b.engine.VolumeCreate(ctx, volume.CreateOptions{Name: "mayfly-hosts-" + fingerprint([]byte(content))})
 	if err != nil {
 		return "", err
@@ -183,19 +188,6 @@ func (b *Backend) withScratch(ctx context.Context, img string, mounts []mount.Mo
 		return err
 	}
 	return errors.Join(use(name), b.remove(ctx, name))
-}
-
-// programEnv returns an image's environment, with what programs expect and
-// images often lack.
-func programEnv(imageEnv []string) map[string]string {
-	env := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
-	for _, entry := range imageEnv {
-		if name, value, ok := strings.Cut(entry, "="); ok {
-			env[name] = value
-		}
-	}
-	env["HOME"], env["USER"] = home, "mayfly"
-	return env
 }
 
 // archive returns a tar file that depends on nothing but files.

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/link"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -82,8 +83,8 @@ func (s *sandbox) boot(ctx context.Context, env map[string]string) (err error) {
 		return fmt.Errorf("start the container: %w", err)
 	}
 	conn, ready, err := link.Open(ctx, s.pipe, wire.Setup{
-		GuestUID:   guestUID,
-		ProgramUID: programUID,
+		GuestUID:   interior.GuestUID,
+		ProgramUID: interior.ProgramUID,
 		Workspace:  jobs.Workspace,
 		Env:        env,
 		Filter:     b.filter,

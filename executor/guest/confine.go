@@ -8,10 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/internal/rawfork"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
@@ -45,7 +45,7 @@ func confine(setup wire.Setup) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("hide the guest's memory: %w", err)
 	}
-	return installFilter(setup.Filter)
+	return rawfork.InstallFilter(setup.Filter, unix.SECCOMP_FILTER_FLAG_TSYNC)
 }
 
 // closeStrayFolders takes away the write permission that runtimes give
@@ -78,21 +78,4 @@ func dropBoundingSet() error {
 			return fmt.Errorf("drop capability %d: %w", capability, errno)
 		}
 	}
-}
-
-// installFilter fails unless the runtime has set no-new-privileges.
-func installFilter(filter []byte) error {
-	program := unix.SockFprog{
-		Len:    uint16(len(filter) / unix.SizeofSockFilter),
-		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(filter))),
-	}
-	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-		unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
-	if errno != 0 {
-		return fmt.Errorf("install the seccomp filter: %w", errno)
-	}
-	if thread != 0 {
-		return fmt.Errorf("install the seccomp filter: thread %d did not take it", thread)
-	}
-	return nil
 }

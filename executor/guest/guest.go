@@ -9,16 +9,17 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
@@ -134,15 +135,9 @@ func (g *guest) setUp(frame wire.Frame) error {
 	return g.out.Send(wire.KindReady, wire.Encode(wire.Ready{GVisor: gVisor}))
 }
 
-// createFile never follows a link out of the workspace, nor opens what an
-// earlier program left there.
 func (g *guest) createFile(name string) {
-	g.closeFile()
-	if dir := path.Dir(name); g.fileErr == nil && dir != "." {
-		g.fileErr = g.workspace.MkdirAll(dir, 0o755)
-	}
-	if g.fileErr == nil {
-		g.file, g.fileErr = g.workspace.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if g.closeFile(); g.fileErr == nil {
+		g.file, g.fileErr = interior.Create(g.workspace, name)
 	}
 }
 
@@ -157,17 +152,10 @@ func (g *guest) sync() error {
 	g.closeFile()
 	err := g.fileErr
 	g.fileErr = nil
-	failed, _ := errors.AsType[*os.PathError](err)
-	switch {
-	case err == nil:
-		return g.out.Send(wire.KindSynced, nil)
-	case errors.Is(err, unix.ENOSPC):
-		return g.fault("the job's files do not fit in the workspace (limits.disk_mb)", true)
-	case failed != nil && (errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOTDIR)):
-		return g.fault(fmt.Sprintf("the path %q collides with the program's file or another of the job's", failed.Path), true)
-	default:
-		return g.fault(err.Error(), false)
+	if err != nil {
+		return g.fault(err)
 	}
+	return g.out.Send(wire.KindSynced, nil)
 }
 
 func (g *guest) run(frame wire.Frame) error {
@@ -179,16 +167,15 @@ func (g *guest) run(frame wire.Frame) error {
 		<-g.process.done
 	}
 	var err error
-	if g.process, err = g.start(run); errors.Is(err, unix.E2BIG) {
-		return g.fault("the job's arguments and environment are too long", true)
-	} else if err != nil {
-		return g.fault(err.Error(), false)
+	if g.process, err = g.start(run); err != nil {
+		return g.fault(err)
 	}
 	return nil
 }
 
-func (g *guest) fault(message string, byJob bool) error {
-	return g.out.Send(wire.KindFault, wire.Encode(wire.Fault{Message: fmt.Sprintf("%.2000s", message), ByJob: byJob}))
+func (g *guest) fault(err error) error {
+	reason, byJob := interior.JobsFault(err)
+	return g.out.Send(wire.KindFault, wire.Encode(wire.Fault{Message: fmt.Sprintf("%.2000s", cmp.Or(reason, err.Error())), ByJob: byJob}))
 }
 
 // pollable wraps fd so that waiting on it takes no thread.

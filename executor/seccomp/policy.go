@@ -47,7 +47,7 @@ var allowed = []group{
 		getpid getppid gettid getpgid getpgrp setpgid getsid setsid
 		arch_prctl prctl set_tid_address set_robust_list rseq
 		futex futex_waitv futex_wait futex_wake futex_requeue restart_syscall`},
-	{"signals; the guest has another user id, so none reaches it", `
+	{"signals; PID 1 is beyond their reach", `
 		kill tkill tgkill pidfd_send_signal pause sigaltstack signalfd signalfd4
 		rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend
 		rt_sigtimedwait rt_sigqueueinfo rt_tgsigqueueinfo`},
@@ -57,7 +57,7 @@ var allowed = []group{
 	{"a program may confine itself further", `
 		seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self`},
 	{"limits and scheduling", `
-		getrlimit setrlimit prlimit64 getrusage times getpriority getcpu ioprio_get
+		getrlimit setrlimit getrusage times getpriority getcpu ioprio_get
 		sched_yield sched_getaffinity sched_setaffinity sched_getparam sched_getattr
 		sched_getscheduler sched_get_priority_min sched_get_priority_max sched_rr_get_interval`},
 	{"clocks and timers", `
@@ -83,12 +83,15 @@ const (
 
 	// CLONE_NEWNS, NEWCGROUP, NEWUTS, NEWIPC, NEWUSER, NEWPID and NEWNET.
 	cloneNamespaces = 0x00020000 | 0x7e000000
+	cloneNewCgroup  = 0x02000000
+	cloneParent     = 0x00008000
 )
 
 // restricted lists the calls that pass only with certain arguments, and fail
 // with EPERM otherwise. A call passes if any one of its rules holds.
 var restricted = []rule{
-	{"threads and processes, but no namespaces", "clone", []test{lacks(0, cloneNamespaces)}},
+	{"threads and children, but no namespaces, and no siblings for another to reap", "clone", []test{lacks(0, cloneNamespaces|cloneParent)}},
+	{"any process's limits but PID 1's", "prlimit64", []test{not(0, 1)}},
 	{"local sockets", "socket", []test{oneOf(0, afUnix)}},
 	{"local sockets", "socketpair", []test{oneOf(0, afUnix)}},
 	{"TCP and UDP on loopback", "socket", []test{oneOf(0, afInet, afInet6), oneOf(2, 0, ipprotoTCP, ipprotoUDP)}},
@@ -97,4 +100,15 @@ var restricted = []rule{
 	{"a program may lower its own priority, but not the guest's", "setpriority", []test{oneOf(1, 0)}},
 	{"likewise", "sched_setscheduler", []test{oneOf(0, 0)}},
 	{"likewise", "sched_setparam", []test{oneOf(0, 0)}},
+}
+
+// entering lists the two calls with which a process that already has the filter
+// moves into its sandbox, so that no sandbox pays for compiling a filter of its
+// own. A program can do nothing with either. With other arguments they fail with
+// ENOSYS.
+func entering(gate uint32) []rule {
+	return []rule{
+		{"only through a descriptor that is over a program's limit on open files", "setns", []test{oneOf(0, gate)}},
+		{"only a cgroup namespace, which takes a capability that no program has", "unshare", []test{oneOf(0, cloneNewCgroup)}},
+	}
 }

@@ -29,10 +29,12 @@ type test struct {
 	arg    uint32
 	mask   uint32
 	values []uint32 // the masked argument must be one of these
+	negate bool     // or none of them
 }
 
-func oneOf(arg uint32, values ...uint32) test { return test{arg, ^uint32(0), values} }
-func lacks(arg, bits uint32) test             { return test{arg, bits, []uint32{0}} }
+func oneOf(arg uint32, values ...uint32) test { return test{arg, ^uint32(0), values, false} }
+func not(arg, value uint32) test              { return test{arg, ^uint32(0), []uint32{value}, true} }
+func lacks(arg, bits uint32) test             { return test{arg, bits, []uint32{0}, false} }
 
 // Offsets in the kernel's struct seccomp_data, and the filter's answers.
 const (
@@ -45,8 +47,16 @@ const (
 
 // Filter returns the policy for an architecture, "amd64" or "arm64", as an
 // array of the kernel's struct sock_filter.
-func Filter(goarch string) ([]byte, error) {
-	program, err := compile(goarch)
+func Filter(goarch string) ([]byte, error) { return assemble(goarch) }
+
+// InheritedFilter is [Filter] for a process whose children enter sandboxes through
+// the descriptor gate. Their programs must be limited to lower descriptors.
+func InheritedFilter(goarch string, gate int) ([]byte, error) {
+	return assemble(goarch, entering(uint32(gate))...)
+}
+
+func assemble(goarch string, extra ...rule) ([]byte, error) {
+	program, err := compile(goarch, extra...)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +69,7 @@ func Filter(goarch string) ([]byte, error) {
 
 // compile takes only the tables of call numbers from go-seccomp-bpf, whose own
 // assembler cannot target another machine than the one that it runs on.
-func compile(goarch string) ([]bpf.Instruction, error) {
+func compile(goarch string, extra ...rule) ([]bpf.Instruction, error) {
 	table, ok := map[string]*arch.Info{"amd64": arch.X86_64, "arm64": arch.AARCH64}[goarch]
 	if !ok {
 		return nil, fmt.Errorf("sandboxes run on amd64 and arm64, not on %s", goarch)
@@ -76,7 +86,7 @@ func compile(goarch string) ([]bpf.Instruction, error) {
 			bpf.JumpIf{Cond: bpf.JumpLessThan, Val: span.first, SkipTrue: 1},
 			bpf.RetConstant{Val: allow})
 	}
-	for _, r := range restricted {
+	for _, r := range slices.Concat(restricted, extra) {
 		call := oneOf(0, uint32(table.SyscallNames[r.call]))
 		block := []bpf.Instruction{bpf.RetConstant{Val: allow}}
 		for _, t := range slices.Backward(r.all) {
@@ -97,6 +107,9 @@ func (t test) guard(offset uint32, block []bpf.Instruction) []bpf.Instruction {
 	code := []bpf.Instruction{load(offset), bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: t.mask}}
 	for i, value := range t.values {
 		code = append(code, bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipTrue: uint8(len(t.values) - i)})
+	}
+	if t.negate { // a match lands on the jump past the block, and the rest go over it
+		code = append(code, bpf.Jump{Skip: 1})
 	}
 	code = append(code, bpf.Jump{Skip: uint32(len(block))})
 	return append(code, block...)

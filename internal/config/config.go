@@ -145,6 +145,9 @@ func overlay(base, over executor.Language) executor.Language {
 	if over.Run != nil {
 		base.Run = over.Run
 	}
+	if over.Preload != nil {
+		base.Preload = over.Preload
+	}
 	env := map[string]string{}
 	maps.Copy(env, base.Env)
 	maps.Copy(env, over.Env)

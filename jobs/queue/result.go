@@ -39,7 +39,7 @@ func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) err
 	}
 	outcome := &audit.Outcome{
 		Status: result.Status, ExitCode: result.ExitCode, Signal: result.Signal,
-		Usage: result.Usage, Sandbox: result.Sandbox,
+		Usage: result.Usage, Sandbox: result.Sandbox, Unenforced: result.Unenforced,
 	}
 	outcome.Usage.QueuedMS = j.queued().Milliseconds()
 	event := audit.Event{
@@ -70,7 +70,7 @@ func (j *Job) Summary() *jobs.Result {
 	}
 	if j.Final() {
 		result.Status, result.ExitCode, result.Signal = last.Outcome.Status, last.Outcome.ExitCode, last.Outcome.Signal
-		result.Usage, result.Sandbox = last.Outcome.Usage, last.Outcome.Sandbox
+		result.Usage, result.Sandbox, result.Unenforced = last.Outcome.Usage, last.Outcome.Sandbox, last.Outcome.Unenforced
 		return result
 	}
 	if j.Running() {

@@ -75,9 +75,10 @@ func (r *Request) TraceID() string {
 
 // Outcome describes how a job ended, or with no status how far an attempt got.
 type Outcome struct {
-	Status   jobs.Status  `json:"status,omitempty"`
-	ExitCode *int         `json:"exit_code,omitempty"`
-	Signal   *string      `json:"signal,omitempty"`
-	Usage    jobs.Usage   `json:"usage"`
-	Sandbox  jobs.Sandbox `json:"sandbox,omitzero" required:"false"`
+	Status     jobs.Status  `json:"status,omitempty"`
+	ExitCode   *int         `json:"exit_code,omitempty"`
+	Signal     *string      `json:"signal,omitempty"`
+	Usage      jobs.Usage   `json:"usage"`
+	Sandbox    jobs.Sandbox `json:"sandbox,omitzero" required:"false"`
+	Unenforced []string     `json:"unenforced,omitempty"`
 }

@@ -1,4 +1,5 @@
-package docker
+// Package guestfile finds the mayfly-guest that is installed with this program.
+package guestfile
 
 import (
 	"bytes"
@@ -12,25 +13,25 @@ import (
 
 const guestName = "mayfly-guest"
 
-// loadGuest reads the guest from beside this program, else from PATH, else
+// Load reads the guest from beside this program, else from PATH, else
 // from fallback, and checks that it can run in any image on the node.
-func loadGuest(fallback, arch string) ([]byte, error) {
-	file := findGuest(fallback)
+func Load(fallback, arch string) (file string, binary []byte, err error) {
+	file = findGuest(fallback)
 	build := fmt.Sprintf("`make build`, or `CGO_ENABLED=0 GOOS=linux GOARCH=%s go build ./cmd/%s`", arch, guestName)
 	if file == "" {
-		return nil, fmt.Errorf("%s is neither beside this program nor on PATH; build it with %s", guestName, build)
+		return "", nil, fmt.Errorf("%s is neither beside this program nor on PATH; build it with %s", guestName, build)
 	}
-	binary, err := os.ReadFile(file)
+	binary, err = os.ReadFile(file)
 	if err != nil {
-		return nil, fmt.Errorf("%w; build %s with %s", err, guestName, build)
+		return "", nil, fmt.Errorf("%w; build %s with %s", err, guestName, build)
 	}
 	program, err := elf.NewFile(bytes.NewReader(binary))
 	if err != nil ||
 		program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch] ||
 		slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return nil, fmt.Errorf("%s is not a static program for linux/%s; build it with %s", file, arch, build)
+		return "", nil, fmt.Errorf("%s is not a static program for linux/%s; build it with %s", file, arch, build)
 	}
-	return binary, nil
+	return file, binary, nil
 }
 
 func findGuest(fallback string) string {

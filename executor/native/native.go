@@ -1,0 +1,218 @@
+//go:build linux
+
+// Package native makes sandboxes directly, with no daemon. Each has namespaces and
+// a cgroup of its own, and shares the node's kernel, as under runc.
+//
+// The worker does the guest's work from outside: it writes a job's files, reads its
+// output and keeps its time. Inside there is only the program, and a PID 1 that
+// reaps. Package nursery makes both, and template.py forks Python programs from an
+// interpreter that has already started.
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/guestfile"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
+	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
+	"github.com/mayfly-fleet/mayfly/executor/native/rootfs"
+	"github.com/mayfly-fleet/mayfly/executor/seccomp"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const (
+	// idleMB is what a waiting sandbox is counted as, with its forked interpreter.
+	idleMB = 4
+	// headStart is about as long as a forked one-line program and its result take.
+	headStart = 4 * time.Millisecond
+)
+
+// Config configures a [Backend]. Owner and Roots are required.
+type Config struct {
+	// Owner names this worker across restarts.
+	Owner string
+	// GuestPath is where mayfly-guest is, if not beside this program or on PATH.
+	GuestPath string
+	Roots     *rootfs.Store
+	// AcceptUnenforced lets the backend run where it cannot enforce every limit.
+	// Results then name those that it could not.
+	AcceptUnenforced bool
+	// NoTemplates starts a new interpreter for every Python program.
+	NoTemplates bool
+	Logger      *slog.Logger
+}
+
+// UnenforcedError means that the node cannot hold programs to some limits.
+type UnenforcedError struct {
+	Limits []string
+	Cause  error // with the fix
+}
+
+func (e *UnenforcedError) Error() string {
+	return fmt.Sprintf("cannot enforce %s: %v", strings.Join(e.Limits, ", "), e.Cause)
+}
+
+func (e *UnenforcedError) Unwrap() error { return e.Cause }
+
+// Backend is an [executor.Backend].
+type Backend struct {
+	cfg     Config
+	node    executor.Node
+	guest   string
+	setup   nursery.Setup // what every nursery has in common
+	cgroups *cgroup.Tree
+	live    sync.Map // the sandboxes in use, by id
+
+	mu        sync.Mutex
+	roots     map[string]*root     // by folder
+	languages map[string]*language // by the Ref of their Image
+}
+
+// language is a prepared [executor.Language].
+type language struct {
+	root      *root
+	templates *templates // nil if its programs are never forked
+}
+
+// New returns a backend. If a limit cannot be enforced and that is not accepted,
+// the error is an [*UnenforcedError].
+func New(_ context.Context, cfg Config) (*Backend, error) {
+	if cfg.Owner == "" || cfg.Roots == nil {
+		return nil, errors.New("native: no owner, or no store of roots")
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	b := &Backend{cfg: cfg, roots: map[string]*root{}, languages: map[string]*language{}}
+	var err error
+	if b.guest, _, err = guestfile.Load(cfg.GuestPath, runtime.GOARCH); err != nil {
+		return nil, err
+	}
+	if b.setup, err = commonSetup(); err != nil {
+		return nil, err
+	}
+	if b.cgroups, err = cgroup.Open(cfg.Owner); err != nil {
+		return nil, err
+	}
+	unenforced, why := b.cgroups.Unenforced()
+	if len(unenforced) > 0 && !cfg.AcceptUnenforced {
+		return nil, errors.Join(&UnenforcedError{unenforced, why}, b.cgroups.Close())
+	}
+	b.node = executor.Node{Backend: "native", Isolation: jobs.Container, OverheadMB: idleMB, HeadStart: headStart, Unenforced: unenforced}
+	b.node.CPUs, b.node.MemoryMB = b.cgroups.Capacity()
+	return b, nil
+}
+
+func commonSetup() (setup nursery.Setup, err error) {
+	setup = nursery.Setup{Version: nursery.Version, Hook: templateSource}
+	last, err := os.ReadFile("/proc/sys/kernel/cap_last_cap")
+	if err == nil {
+		setup.LastCapability, err = strconv.Atoi(strings.TrimSpace(string(last)))
+	}
+	if err != nil {
+		return setup, fmt.Errorf("count the kernel's capabilities: %w", err)
+	}
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return setup, os.NewSyscallError("getrlimit", err)
+	}
+	setup.Gate = int(min(interior.OpenFiles, files.Max-1))
+	setup.Filter, err = seccomp.InheritedFilter(runtime.GOARCH, setup.Gate)
+	return setup, err
+}
+
+// Node describes this machine.
+func (b *Backend) Node() executor.Node { return b.node }
+
+// Prepare unpacks the language's image, if it has one, and starts a nursery on it.
+func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor.Image, error) {
+	files, err := b.cfg.Roots.Open(ctx, lang.Image)
+	if err != nil {
+		return executor.Image{}, err
+	}
+	// A warm sandbox may hold its language's interpreter, so languages share none.
+	image := executor.Image{Ref: fmt.Sprintf("%s %q", files.Digest, lang), Digest: files.Digest}
+	b.mu.Lock()
+	if b.roots[files.Dir] == nil {
+		setup := b.setup
+		setup.Root, setup.Binds, setup.Env = files.Dir, files.Binds, interior.Env(files.Env)
+		b.roots[files.Dir] = &root{guest: b.guest, setup: setup}
+	}
+	root := b.roots[files.Dir]
+	if b.languages[image.Ref] == nil {
+		b.languages[image.Ref] = &language{root: root}
+		if !b.cfg.NoTemplates {
+			b.languages[image.Ref].templates = newTemplates(lang, root.setup.Env, b.cfg.Logger)
+		}
+	}
+	b.mu.Unlock()
+	_, err = root.nest(ctx)
+	return image, err
+}
+
+// Start makes a sandbox.
+func (b *Backend) Start(ctx context.Context, image executor.Image, shape executor.Shape) (executor.Sandbox, error) {
+	b.mu.Lock()
+	lang := b.languages[image.Ref]
+	b.mu.Unlock()
+	if lang == nil {
+		return nil, errors.New("native: the image was not prepared here")
+	}
+	s := &sandbox{backend: b, id: jobs.NewID(), shape: shape, templates: lang.templates, done: make(chan struct{})}
+	if slices.Contains(b.node.Unenforced, "pids") {
+		s.processes = uint64(shape.Pids) + 1 // Linux 5.14 counts those of each user namespace apart
+	}
+	b.live.Store(s.id, s)
+	if err := s.start(ctx, lang.root); err != nil {
+		return nil, errors.Join(err, s.Destroy(context.WithoutCancel(ctx)))
+	}
+	return s, nil
+}
+
+// Check starts again any nursery that has died, and reports if it cannot.
+func (b *Backend) Check(ctx context.Context) error {
+	b.mu.Lock()
+	roots := slices.Collect(maps.Values(b.roots))
+	b.mu.Unlock()
+	for _, root := range roots {
+		if _, err := root.nest(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Reap removes leftover cgroups. Nothing else of a sandbox can outlive its worker.
+func (b *Backend) Reap(context.Context) error {
+	return b.cgroups.Reap(func(id string) bool {
+		_, live := b.live.Load(id)
+		return live
+	})
+}
+
+// Close ends every process of the backend's. Destroy its sandboxes first.
+func (b *Backend) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, lang := range b.languages {
+		lang.templates.close()
+	}
+	for _, root := range b.roots {
+		root.close()
+	}
+	return b.cgroups.Close()
+}

@@ -1,0 +1,111 @@
+//go:build linux
+
+package nursery
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
+	"github.com/mayfly-fleet/mayfly/executor/internal/rawfork"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// Namespaces are those that a nursery has of its own, and again each sandbox. A
+// program adds a cgroup namespace once it is in its cgroup.
+const Namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+
+// PID 1 closes its standard streams, so that it knows which descriptors it gets.
+const (
+	initControl = iota
+	initFirst
+	initSecond
+)
+
+// build forks the PID 1 of a new sandbox. That never runs another program, and
+// stays outside the job's cgroup, so a job can neither starve it nor pay for it.
+// With every signal blocked, and none that kills reaching it from inside, all that
+// it does is reap orphans and kill on request.
+func (n *nursery) build(request []byte, fds []int) error {
+	diskMB, _ := binary.Uvarint(request)
+	var c rawfork.Child
+	defer c.Release()
+	c.Do(unix.SYS_DUP3, uintptr(fds[0]), initControl)
+	c.Do(unix.SYS_CLOSE_RANGE, initFirst, math.MaxUint32)
+
+	identity := fmt.Sprintf("%d %[1]d 1", interior.ProgramUID)
+	writeFile(&c, "/proc/self/setgroups", "deny")
+	writeFile(&c, "/proc/self/gid_map", identity)
+	writeFile(&c, "/proc/self/uid_map", identity)
+
+	mount(&c, "proc", "/proc", "proc", sealed, "")
+	for _, m := range n.masked {
+		mount(&c, m.empty, m.path, "", unix.MS_BIND, "")
+	}
+	for dir, options := range interior.Writable(int64(diskMB)) {
+		mount(&c, "tmpfs", dir, "tmpfs", plain, options)
+	}
+	mount(&c, "devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666,max=16")
+	raiseLoopback(&c)
+
+	open(&c, jobs.Workspace, unix.O_PATH|unix.O_DIRECTORY)
+	c.Do(unix.SYS_PIDFD_OPEN, 1)
+	n.dropCapabilities(&c)
+	c.Do(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0) // closes its memory and descriptors to the program
+	c.Handle(unix.SIGCHLD, rawfork.Ignore)        // the kernel then reaps for it
+	sendReady(&c, initFirst, initSecond)
+	c.Do(unix.SYS_CLOSE_RANGE, initFirst, math.MaxUint32)
+
+	const everyone = math.MaxUint32 // -1
+	order := c.Text("")
+	c.Loop()
+	c.Do(unix.SYS_READ, initControl, order, 1)
+	c.Do(unix.SYS_KILL, everyone, uintptr(unix.SIGKILL))
+	c.Do(unix.SYS_WAIT4, everyone, 0, unix.WALL) // returns when there is no child left
+	c.Do(unix.SYS_WRITE, initControl, order, 1)
+	return n.fork(func() (int, error) { return c.Start(Namespaces, initControl) }, -1)
+}
+
+// dropCapabilities empties every set, which entering a user namespace has filled.
+func (n *nursery) dropCapabilities(c *rawfork.Child) {
+	for capability := range n.LastCapability + 1 {
+		c.Do(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, uintptr(capability))
+	}
+	c.Do(unix.SYS_CAPSET, rawfork.Pointer(c, capabilityHeader()), rawfork.Pointer(c, new([2]unix.CapUserData)))
+}
+
+func open(c *rawfork.Child, path string, flags uintptr) {
+	c.Do(unix.SYS_OPENAT, 0, c.Text(path), flags) // the path is absolute
+}
+
+func writeFile(c *rawfork.Child, path, content string) {
+	open(c, path, unix.O_WRONLY)
+	c.Write(initFirst, content)
+	c.Do(unix.SYS_CLOSE, initFirst)
+}
+
+func mount(c *rawfork.Child, source, target, kind string, flags uintptr, options string) {
+	c.Do(unix.SYS_MOUNT, c.Text(source), c.Text(target), c.Text(kind), flags, c.Text(options))
+}
+
+func raiseLoopback(c *rawfork.Child) {
+	request := struct { // struct ifreq
+		name  [unix.IFNAMSIZ]byte
+		flags uint16
+		_     [22]byte
+	}{name: [unix.IFNAMSIZ]byte{'l', 'o'}, flags: unix.IFF_UP}
+	c.Do(unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM)
+	c.Do(unix.SYS_IOCTL, initFirst, unix.SIOCSIFFLAGS, rawfork.Pointer(c, &request))
+	c.Do(unix.SYS_CLOSE, initFirst)
+}
+
+func sendReady(c *rawfork.Child, fds ...int) {
+	rights := unix.UnixRights(fds...)
+	data := unix.Iovec{Base: new(byte(Ready)), Len: 1}
+	message := unix.Msghdr{Iov: &data, Iovlen: 1, Control: &rights[0]}
+	message.SetControllen(len(rights))
+	c.Do(unix.SYS_SENDMSG, initControl, rawfork.Pointer(c, &message))
+}

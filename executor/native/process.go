@@ -1,0 +1,140 @@
+//go:build linux
+
+package native
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
+)
+
+// process is the worker's hold on a program that is in its sandbox and waits for
+// the word to run.
+type process struct {
+	control socket
+	stdio   [3]*os.File
+	module  string // what its template had loaded, if it was forked
+}
+
+// spawn makes a process's socket and pipes, has request send their other ends to
+// whoever will fork it, and waits until it is ready.
+func spawn(ctx context.Context, request func(p *process, fds []int) error) (*process, error) {
+	p := new(process)
+	theirs, err := p.open()
+	if err == nil {
+		err = request(p, theirs)
+	}
+	if nursery.Close(theirs...); err == nil {
+		_, err = p.control.awaitReady(ctx)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) open() (theirs []int, err error) {
+	var fd int
+	if p.control, fd, err = newSocket(); err != nil {
+		return nil, err
+	}
+	theirs = append(theirs, fd)
+	for stream := range p.stdio {
+		var ends [2]int
+		if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+			return theirs, os.NewSyscallError("pipe", err)
+		}
+		if stream != unix.Stdin {
+			ends[0], ends[1] = ends[1], ends[0]
+		}
+		theirs = append(theirs, ends[0])
+		if p.stdio[stream], err = pollable(ends[1]); err != nil {
+			return theirs, err
+		}
+		// The pipe is the worker's, and a program may open it again as /dev/stdout.
+		if err := unix.Fchmod(ends[0], 0o666); err != nil {
+			return theirs, os.NewSyscallError("fchmod", err)
+		}
+	}
+	return theirs, nil
+}
+
+func (p *process) close() {
+	p.control.Close()
+	for _, stream := range p.stdio {
+		stream.Close()
+	}
+}
+
+// discard ends a forked interpreter that was never told to run, and waits until it
+// has been reaped and so no longer counts as one of the job's processes.
+func (p *process) discard(ctx context.Context) {
+	defer p.close()
+	_ = p.control.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) }) // then the wait fails too
+	_, _, _ = p.control.receive(ctx, time.Now().Add(patience))
+}
+
+// request asks the nursery to run a command on a process's descriptors, in a
+// sandbox if that one's are given too.
+func (n *nest) request(launch nursery.Launch, fds []int, sandbox ...int) error {
+	// A command can be longer than a socket's largest message.
+	fd, err := unix.MemfdCreate("launch", unix.MFD_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), "launch")
+	defer file.Close()
+	if err := json.NewEncoder(file).Encode(launch); err != nil {
+		return err
+	}
+	return n.launch.send([]byte{0}, slices.Concat(fds, []int{fd}, sandbox)...)
+}
+
+func (s *sandbox) entrance() []int { return slices.Concat(s.held[pidfdAt:], s.group.Doors()) }
+
+// launch has the nursery fork a process that will execute a command.
+func (s *sandbox) launch(ctx context.Context, args []string, env map[string]string) (*process, error) {
+	p, err := spawn(ctx, func(_ *process, fds []int) error {
+		return s.nest.request(nursery.Launch{Args: args, Env: env, Processes: s.processes}, fds, s.entrance()...)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("launch %s: %w", args[0], err)
+	}
+	return p, nil
+}
+
+// fork has the template with a module fork an interpreter. It returns nil if that
+// cannot be done, since a new interpreter will do as well.
+func (s *sandbox) fork(ctx context.Context, module string) *process {
+	p, err := spawn(ctx, func(_ *process, fds []int) error {
+		request := slices.Concat(fds, fds[:1], s.entrance())
+		return s.templates.send(ctx, s.nest, module, strconv.AppendUint(nil, s.processes, 10), request)
+	})
+	if err != nil {
+		s.backend.cfg.Logger.DebugContext(ctx, "cannot fork an interpreter", "module", module, "error", err)
+		return nil
+	}
+	p.module = module
+	return p
+}
+
+// readable reports whether a read would return at once, if only with an error.
+func readable(file *os.File) bool {
+	ready := true
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // it fails only on a file that is closed
+			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			ready = n > 0
+		})
+	}
+	return ready
+}

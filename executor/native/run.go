@@ -1,0 +1,213 @@
+//go:build linux
+
+package native
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
+)
+
+// Run runs a command, and watches it from outside.
+func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (out executor.Outcome, err error) {
+	if len(cmd.Args) == 0 {
+		return out, errors.New("the command is empty")
+	}
+	r := run{sandbox: s, cmd: cmd, killsBefore: s.kills}
+	if r.process, err = s.processFor(ctx, cmd); err != nil {
+		if memory, _ := s.group.Memory(); memory.OwnLimit && memory.Kills > s.kills { // the job's files left it no room to start
+			return executor.Outcome{Exceeded: executor.MemoryLimit}, nil
+		}
+		return out, cmp.Or(ctx.Err(), err)
+	}
+	defer r.process.close()
+
+	var streams sync.WaitGroup
+	stdio := r.process.stdio
+	if len(cmd.Stdin) == 0 {
+		stdio[0].Close()
+	} else {
+		streams.Go(func() { feed(stdio[0], cmd.Stdin) })
+	}
+	var stdout, stderr executor.Output
+	streams.Go(func() { stdout = drain(stdio[1], cmd.OutputBytes) })
+	streams.Go(func() { stderr = drain(stdio[2], cmd.OutputBytes) })
+
+	out, err = r.supervise(ctx)
+
+	// No process is left, so the pipes end with what is in them. The deadline is for a
+	// sandbox that could not be swept.
+	stdio[0].Close()
+	for _, stream := range stdio[1:] {
+		_ = stream.SetReadDeadline(time.Now().Add(5 * time.Second)) // they are open
+	}
+	streams.Wait()
+	out.Stdout, out.Stderr = stdout, stderr
+	return out, blame(err)
+}
+
+// processFor returns a forked interpreter where the program could not tell that
+// from a new one.
+func (s *sandbox) processFor(ctx context.Context, cmd executor.Command) (*process, error) {
+	module, forkable := s.templates.choose(cmd, s.files)
+	p := s.forked
+	if p != nil && (!forkable || p.module != module || readable(p.control.File)) { // the last if it or its template has died
+		p.discard(ctx)
+		p = nil
+	}
+	if p == nil && forkable {
+		p = s.fork(ctx, module)
+	}
+	s.forked, s.templates = nil, nil // what a program leaves behind could change how Python starts
+	if p != nil {
+		return p, nil
+	}
+	return s.launch(ctx, cmd.Args, cmd.Env)
+}
+
+// run is one program's time in a sandbox.
+type run struct {
+	*sandbox
+	cmd         executor.Command
+	process     *process
+	started     time.Time
+	cpuBefore   time.Duration
+	killsBefore int64
+}
+
+// supervise lets the program run, and returns when none of its processes is left.
+func (r *run) supervise(ctx context.Context) (out executor.Outcome, err error) {
+	r.cpuBefore, _ = r.group.CPU() // zero if it is not counted
+	r.started = time.Now()
+	var exit *nursery.Exit
+	if err = r.process.control.send([]byte{0}); err == nil {
+		exit, out.Exceeded, err = r.watch(ctx)
+	}
+	out.Wall = time.Since(r.started)
+	sweepErr := r.sweep()
+	if exit == nil && sweepErr == nil {
+		// It has been killed. Its children became PID 1's only as it ended.
+		var waitErr error
+		if exit, waitErr = r.awaitExit(context.WithoutCancel(ctx), time.Now().Add(patience)); waitErr == nil {
+			waitErr = r.sweep()
+		}
+		sweepErr = waitErr
+	}
+	memory, memoryErr := r.group.Memory()
+	r.kills = memory.Kills
+	r.measure(&out, cmp.Or(exit, new(nursery.Exit)), memory)
+	if err = cmp.Or(err, sweepErr, memoryErr); err != nil {
+		return out, err
+	}
+	return out, r.judge(&out, exit.Status, memory)
+}
+
+// watch returns when the program has ended, or has reached a limit and must be
+// killed.
+func (r *run) watch(ctx context.Context) (*nursery.Exit, executor.Limit, error) {
+	const minLook = 5 * time.Millisecond
+	timeout := r.started.Add(r.cmd.Timeout)
+	for cpu := time.Duration(0); ; cpu = r.cpu() {
+		look := timeout
+		if r.cmd.CPUTime > 0 {
+			if cpu > r.cmd.CPUTime {
+				return nil, executor.CPULimit, nil
+			}
+			// The soonest that it could use up the rest, on every core.
+			rest := max(minLook, time.Duration(float64(r.cmd.CPUTime-cpu)/max(1, r.backend.node.CPUs)))
+			look = time.Now().Add(min(rest, time.Until(timeout)))
+		}
+		exit, err := r.awaitExit(ctx, look)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return exit, "", err
+		}
+		if !time.Now().Before(timeout) {
+			return nil, executor.WallLimit, nil
+		}
+	}
+}
+
+func (r *run) awaitExit(ctx context.Context, deadline time.Time) (*nursery.Exit, error) {
+	message, _, err := r.process.control.receive(ctx, deadline)
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil, errors.New("the program's parent has ended")
+	case err != nil:
+		return nil, err
+	case message[0] != nursery.Exited:
+		return nil, fmt.Errorf("execute %s: %w", r.cmd.Args[0], nursery.AsError(message))
+	}
+	exit := new(nursery.Exit)
+	_, err = binary.Decode(message, binary.NativeEndian, exit)
+	return exit, err
+}
+
+func (r *run) cpu() time.Duration {
+	total, _ := r.group.CPU() // zero if it is not counted
+	return max(0, total-r.cpuBefore)
+}
+
+// measure falls back on what the program's parent saw where there is no cgroup.
+func (r *run) measure(out *executor.Outcome, exit *nursery.Exit, memory cgroup.Memory) {
+	if out.CPU = r.cpu(); r.cpuBefore == 0 && out.CPU == 0 {
+		out.CPU = time.Duration(exit.Usage.Utime.Nano() + exit.Usage.Stime.Nano())
+	}
+	out.PeakMemory = exit.Usage.Maxrss << 10
+	if memory.Peak > 0 {
+		out.PeakMemory = min(memory.Peak+r.files.bytes, r.shape.MemoryMB<<20)
+	}
+}
+
+func (r *run) judge(out *executor.Outcome, status unix.WaitStatus, memory cgroup.Memory) error {
+	if status.Signaled() {
+		out.Signal = cmp.Or(unix.SignalName(status.Signal()), "SIG"+strconv.Itoa(int(status.Signal())))
+	} else {
+		out.ExitCode = status.ExitStatus()
+	}
+	switch killed := memory.Kills > r.killsBefore; {
+	case killed && !memory.OwnLimit:
+		return errors.New("the node ran out of memory, and killed a process of the job's")
+	case killed && status != 0: // a program that survives the loss of a child has coped
+		out.Exceeded = executor.MemoryLimit
+	case r.cmd.CPUTime > 0 && out.CPU > r.cmd.CPUTime:
+		out.Exceeded = cmp.Or(out.Exceeded, executor.CPULimit)
+	case out.Signal != "SIGKILL": // it had ended by itself, and the worker was slow to hear
+		out.Exceeded = ""
+	}
+	return nil
+}
+
+// feed stops early if the program does not want the rest.
+func feed(pipe *os.File, input []byte) {
+	_, _ = pipe.Write(input)
+	pipe.Close()
+}
+
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// drain reads a stream to its end, and keeps the start.
+func drain(pipe *os.File, keep int64) (out executor.Output) {
+	buffer := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buffer)
+	for {
+		n, err := pipe.Read(buffer[:])
+		kept := min(int64(n), keep-int64(len(out.Bytes)))
+		out.Bytes = append(out.Bytes, buffer[:kept]...)
+		if out.Truncated = out.Truncated || kept < int64(n); err != nil {
+			return out
+		}
+	}
+}

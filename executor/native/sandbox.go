@@ -1,0 +1,131 @@
+//go:build linux
+
+package native
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
+)
+
+var errGone = errors.New("the sandbox has ended")
+
+// sandbox is an [executor.Sandbox].
+type sandbox struct {
+	backend   *Backend
+	id        string
+	shape     executor.Shape
+	processes uint64 // see nursery.Launch
+
+	nest    *nest
+	group   *cgroup.Group
+	control socket        // to PID 1
+	held    []int         // the workspace, and a pidfd of PID 1
+	swept   chan struct{} // PID 1's answers
+	done    chan struct{}
+
+	templates *templates // nil once a program has run, or if none can be forked
+	forked    *process   // an interpreter that waits for the first program, or nil
+	files     workspace
+	kills     int64 // for lack of memory, by the end of the last program
+}
+
+const workspaceAt, pidfdAt = 0, 1
+
+// start leaves the undoing of a partial start to Destroy.
+func (s *sandbox) start(ctx context.Context, root *root) (err error) {
+	if s.nest, err = root.nest(ctx); err != nil {
+		return err
+	}
+	var theirs int
+	if s.control, theirs, err = newSocket(); err != nil {
+		return err
+	}
+	err = s.nest.build.send(binary.AppendUvarint(nil, uint64(s.shape.DiskMB)), theirs)
+	if nursery.Close(theirs); err != nil {
+		return fmt.Errorf("ask for a sandbox: %w", err)
+	}
+	limits := cgroup.Limits{MemoryBytes: s.shape.MemoryMB << 20, CPUs: s.shape.CPUs, Pids: s.shape.Pids}
+	if s.group, err = s.backend.cgroups.New(s.id, limits); err != nil {
+		return err
+	}
+	if s.held, err = s.control.awaitReady(ctx); err != nil {
+		return fmt.Errorf("build a sandbox: %w", err)
+	} else if len(s.held) <= pidfdAt {
+		return errors.New("build a sandbox: the worker has run out of descriptors")
+	}
+	s.swept = make(chan struct{}, 1)
+	go s.listen()
+	if s.templates != nil {
+		s.forked = s.fork(ctx, s.templates.usual())
+	}
+	return nil
+}
+
+// listen passes PID 1's answers on until it ends.
+func (s *sandbox) listen() {
+	defer close(s.done)
+	var answer [1]byte
+	for err := s.control.SetReadDeadline(time.Time{}); err == nil; {
+		if _, err = s.control.Read(answer[:]); err == nil {
+			select {
+			case s.swept <- struct{}{}:
+			default: // one that came too late is still there
+			}
+		}
+	}
+}
+
+// sweep kills every process but PID 1, and returns once that has no child left.
+func (s *sandbox) sweep() error {
+	if s.control.send([]byte{0}) != nil {
+		return errGone
+	}
+	timeout := time.NewTimer(patience)
+	defer timeout.Stop()
+	select {
+	case <-s.swept:
+		return nil
+	case <-s.done:
+		return errGone
+	case <-timeout.C:
+		return errors.New("the sandbox's processes did not end")
+	}
+}
+
+func (s *sandbox) ID() string            { return s.id }
+func (s *sandbox) Done() <-chan struct{} { return s.done }
+
+// Destroy kills PID 1, and the kernel does the rest.
+func (s *sandbox) Destroy(ctx context.Context) error {
+	defer s.backend.live.Delete(s.id)
+	if s.forked != nil {
+		s.forked.discard(ctx)
+		s.forked = nil
+	}
+	if len(s.held) > pidfdAt {
+		// Whoever lets go of a mount last waits for it to be freed. Let that be PID 1.
+		nursery.Close(s.held[workspaceAt])
+		_ = unix.PidfdSendSignal(s.held[pidfdAt], unix.SIGKILL, nil, 0) // it may have ended
+		s.held = s.held[pidfdAt:]
+	}
+	nursery.Close(s.held...)
+	s.held = nil
+	if s.control.Close(); s.swept != nil {
+		<-s.done
+	}
+	if s.group == nil {
+		return nil
+	}
+	group := s.group
+	s.group = nil
+	return group.Remove(ctx)
+}

@@ -1,0 +1,94 @@
+//go:build linux
+
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
+)
+
+// socket is the worker's end of a socket to a nursery, a template, a sandbox or a
+// program. Waiting on it takes no thread.
+type socket struct {
+	*os.File
+	raw syscall.RawConn
+}
+
+// newSocket also returns the other end, for the caller to send away and close.
+func newSocket() (s socket, theirs int, err error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return s, 0, os.NewSyscallError("socketpair", err)
+	}
+	if s.File, err = pollable(ends[0]); err == nil {
+		s.raw, err = s.SyscallConn()
+	}
+	if err != nil {
+		nursery.Close(ends[1])
+	}
+	return s, ends[1], err
+}
+
+// pollable takes over fd, also when it fails.
+func pollable(fd int) (*os.File, error) {
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK); err != nil {
+		nursery.Close(fd)
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	return os.NewFile(uintptr(fd), "sandbox"), nil
+}
+
+func (s socket) send(data []byte, fds ...int) (err error) {
+	waitErr := s.raw.Write(func(fd uintptr) bool {
+		err = nursery.Send(int(fd), data, fds...)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	return cmp.Or(waitErr, err)
+}
+
+// receive waits for a message until ctx ends or, if it is not zero, until a
+// deadline.
+func (s socket) receive(ctx context.Context, deadline time.Time) (message []byte, fds []int, err error) {
+	if err := s.SetReadDeadline(deadline); err != nil {
+		return nil, nil, err
+	}
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = s.SetReadDeadline(time.Unix(0, 1)) // fails only once closed, which interrupts too
+		close(interrupted)
+	})
+	buffer := make([]byte, nursery.MaxMessage)
+	waitErr := s.raw.Read(func(fd uintptr) bool {
+		message, fds, err = nursery.Receive(int(fd), buffer)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if !stop() {
+		<-interrupted // so that it cannot cut a later wait short
+	}
+	if waitErr != nil {
+		return nil, nil, cmp.Or(ctx.Err(), waitErr)
+	}
+	return message, fds, err
+}
+
+// awaitReady returns the descriptors that come with the news that the other end is
+// ready, or else why it is not.
+func (s socket) awaitReady(ctx context.Context) ([]int, error) {
+	message, fds, err := s.receive(ctx, time.Now().Add(patience))
+	if err == nil {
+		err = nursery.AsError(message)
+	}
+	return fds, err
+}
+
+// patience bounds each wait for a process of the backend's own. They take
+// milliseconds, but a job's can be held to a twentieth of a busy core.
+const patience = time.Minute

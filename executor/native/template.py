@@ -1,0 +1,236 @@
+"""Turn an interpreter that is starting into a template, and fork programs from it.
+
+The nursery runs `python3 main.py` with this file as its sitecustomize. The template
+never returns from that import. Each child does, once it is in its sandbox and the
+job's files are there, and the interpreter goes on to run main.py as it always would.
+
+The requests, and the answers on each child's control socket, are those of package
+nursery. The template gets descriptors and nothing else, so no job's data is in the
+memory that later children inherit.
+"""
+
+import os
+import sys
+
+REQUESTS = 3
+CONTROL, STDIN, SANDBOX, DOORS, MAX_FDS = 0, 1, 5, 6, 16
+READY, FAILED, EXITED = b"\0", b"\xfe\0", b"\xff"
+EXIT_SIZE, STATUS_AT, USAGE_AT = 152, 4, 8
+
+NEWPID, NEWCGROUP = 0x20000000, 0x02000000
+NEW_OTHERS = 0x10000000 | 0x00020000 | 0x40000000 | 0x08000000 | 0x04000000  # user, mount, net, IPC, UTS
+PR_CAPBSET_DROP, CAPABILITY_VERSION = 24, 0x20080522
+
+
+class Template:
+    """The interpreter before any job. Its own imports stay out of sys.modules."""
+
+    def __init__(self, gate: int, last_capability: int) -> None:
+        before = set(sys.modules)
+        import _socket
+        import ctypes
+        import gc
+        import resource
+        import select
+
+        for name in set(sys.modules) - before:
+            del sys.modules[name]
+        self.ctypes, self.gc, self.resource = ctypes, gc, resource
+        self.gate, self.capabilities = gate, range(last_capability + 1)
+        self.libc = ctypes.PyDLL(None, use_errno=True)
+        self.requests = _socket.socket(fileno=REQUESTS)
+        self.rights_size = _socket.CMSG_SPACE(4 * MAX_FDS)
+        self.poll = select.poll()
+        self.children: dict[int, tuple[int, int]] = {}  # by pidfd: the pid and its control socket
+
+        # Looked up and built once, so that a child touches fewer pages.
+        self.setns, self.unshare = self.libc.setns, self.libc.unshare
+        self.prctl, self.capset, self.exit = self.libc.prctl, self.libc.capset, self.libc.exit
+        self.no_capabilities = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+        self.report = ctypes.create_string_buffer(EXITED, EXIT_SIZE)
+        self.report_fields = ctypes.byref(self.report, STATUS_AT), 0, ctypes.byref(self.report, USAGE_AT)
+
+    def check(self, result: int) -> None:
+        if result == -1:
+            number = self.ctypes.get_errno()
+            raise OSError(number, os.strerror(number))
+
+    def serve(self) -> None:
+        """Fork a child for each request. Return only in a child."""
+        if len(os.listdir("/proc/self/task")) > 1:
+            raise RuntimeError("importing the module started threads, which a fork would lose")
+        self.gc.collect()
+        self.gc.freeze()  # a child's collections then leave the shared pages alone
+        self.poll.register(REQUESTS)
+        os.write(REQUESTS, READY)
+        accepting = True
+        while accepting or self.children:
+            for fd, _ in self.poll.poll():
+                if fd != REQUESTS:
+                    self.reap(fd)
+                    continue
+                processes, rights, _, _ = self.requests.recvmsg(32, self.rights_size)
+                if not processes:  # retired: see the last children out
+                    self.poll.unregister(REQUESTS)
+                    accepting = False
+                elif self.fork(memoryview(rights[0][2]).cast("i").tolist(), int(processes)):
+                    return
+        os._exit(0)
+
+    def fork(self, fds: list[int], processes: int) -> bool:
+        """Report whether this is the child, which is then cleared to run."""
+        control = fds[CONTROL]
+        try:
+            os.dup2(fds[SANDBOX], self.gate)
+            self.check(self.setns(self.gate, NEWPID))
+            pid = os.fork()
+        except OSError as error:
+            self.fail(control, error)
+            os.close(control)
+        else:
+            if pid == 0:
+                try:
+                    self.enter(fds, processes)
+                except BaseException as error:
+                    self.fail(control, error)
+                    os._exit(1)
+                return True
+            pidfd = os.pidfd_open(pid)
+            self.children[pidfd] = pid, control
+            self.poll.register(pidfd)
+        for fd in fds[STDIN:]:
+            os.close(fd)
+        return False
+
+    def fail(self, control: int, error: BaseException) -> None:
+        message = FAILED + repr(error).encode()[:200]
+        self.libc.write(control, message, len(message))
+
+    def enter(self, fds: list[int], processes: int) -> None:
+        """Make the calls that launchProgram makes in the nursery, and wait for the job."""
+        os.setsid()
+        for stream in range(3):
+            os.dup2(fds[STDIN + stream], stream)
+        for door in fds[DOORS:]:
+            os.write(door, b"0")
+        self.check(self.setns(self.gate, NEW_OTHERS))
+        self.check(self.unshare(NEWCGROUP))
+        os.chdir("/workspace")
+        for capability in self.capabilities:
+            self.check(self.prctl(PR_CAPBSET_DROP, capability))
+        self.check(self.capset(*self.no_capabilities))
+        self.resource.setrlimit(self.resource.RLIMIT_NOFILE, (self.gate, self.gate))
+        if processes:
+            self.resource.setrlimit(self.resource.RLIMIT_NPROC, (processes, processes))
+        self.requests.detach()
+        os.dup2(fds[CONTROL], REQUESTS)
+        os.closerange(REQUESTS + 1, self.gate + 1)
+        refresh_modules()
+
+        os.write(REQUESTS, READY)
+        if not os.read(REQUESTS, 1):
+            os._exit(0)
+        os.close(REQUESTS)
+
+    def reap(self, pidfd: int) -> None:
+        """Pass on how a child ended, without that ever becoming a Python object."""
+        pid, control = self.children.pop(pidfd)
+        if self.libc.wait4(pid, *self.report_fields) == pid:
+            self.libc.write(control, self.report, EXIT_SIZE)
+        self.report.raw = EXITED.ljust(EXIT_SIZE, b"\0")
+        self.poll.unregister(pidfd)
+        os.close(pidfd)
+        os.close(control)
+
+
+def refresh_modules() -> None:
+    """Renew what a fork would share. The module random sees to itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if threading := sys.modules.get("threading"):
+        threading.main_thread()._set_native_id()
+
+
+def exit_early() -> None:
+    """Skip tearing the interpreter down, where nothing could tell the difference.
+
+    Teardown writes to every shared page, and costs more than a short program does.
+    This is the last exit handler, so threads have been joined and the others run.
+    """
+    if template is None or "gc" in sys.modules or hasattr(sys, "last_value"):
+        return
+    # The interpreter removes these two once the script has run to its end. After
+    # SystemExit they are still there, and the exit code cannot be had from here.
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    if "__file__" in main or "__cached__" in main or "__builtins__" not in main:
+        return
+    if (sys.stdout, sys.stderr) != STREAMS or any(map(may_finalize, template.gc.get_objects())):
+        return
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (OSError, ValueError):
+        return
+    template.exit(0)
+
+
+def may_finalize(thing: object) -> bool:
+    """Report whether destroying thing, which the program made, could run any code."""
+    kind = type(thing)
+    if kind in INERT:
+        return False
+    if issubclass(kind, WEAK):  # the standard library's ABCs clean up with _destroy
+        callback = thing.__callback__  # type: ignore[attr-defined]
+        return callback is not None and getattr(callback, "__name__", "") != "_destroy"
+    classes = type.mro(thing) if issubclass(kind, type) else kind.__mro__  # type: ignore[arg-type]
+    return kind in PROXIES or any("__del__" in vars(base) for base in classes)
+
+
+def cover_tracks() -> "ImportError | None":
+    """Undo how this file came to run, and run the sitecustomize that it stands in for."""
+    here = os.environ.pop("PYTHONPATH")
+    sys.path.remove(here)
+    sys.path_importer_cache.pop(here, None)
+    del sys.modules["sitecustomize"]
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        return error
+    return None
+
+
+def register_exit() -> None:
+    known = "atexit" in sys.modules
+    import atexit
+
+    if not known:
+        del sys.modules["atexit"]
+    # Later versions may end a script differently, and an earlier handler would be skipped.
+    if sys.version_info < (3, 14) and atexit._ncallbacks() == 0:
+        atexit.register(exit_early)
+
+
+def start() -> Template:
+    gate, last_capability, *modules = os.read(REQUESTS, 1024).decode().split()
+    register_exit()
+    for module in modules:
+        __import__(module)
+    return Template(int(gate), int(last_capability))
+
+
+weakref = sys.modules["_weakref"]
+WEAK, PROXIES = weakref.ReferenceType, (weakref.ProxyType, weakref.CallableProxyType)
+INERT = frozenset({dict, list, tuple, set, frozenset, type(start), type(len)})
+STREAMS = sys.stdout, sys.stderr
+
+template = None
+try:
+    missing = cover_tracks()
+    serving = start()
+    serving.serve()
+except BaseException as error:  # site would report it and go on to run main.py
+    os.write(REQUESTS, FAILED + repr(error).encode()[:200])
+    os._exit(1)
+template = serving
+if missing:
+    raise missing

@@ -1,0 +1,181 @@
+//go:build linux
+
+package native
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
+)
+
+//go:embed template.py
+var templateSource string
+
+// A template is replaced after this many forks or this long, which renews the
+// address layout and the hash seed that its children share.
+const (
+	templateForks = 1000
+	templateLife  = 10 * time.Minute
+)
+
+var (
+	interpreterName = regexp.MustCompile(`^python3(\.\d+)?$`)
+	// startsFromFiles are variables through which a job's files could change how an
+	// interpreter starts.
+	startsFromFiles = []string{"PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_PRELOAD", "LD_LIBRARY_PATH"}
+	// steersImports finds code that may set up an import before it makes it.
+	steersImports = regexp.MustCompile(`environ|putenv|sys\.(path|modules|meta_path)|from sys import|__import__|addaudithook`)
+)
+
+// templates is a language's interpreters to fork from: a bare one, and one for each
+// module of its Preload. Each starts when it is first needed.
+type templates struct {
+	command executor.Command
+	file    string
+	logger  *slog.Logger
+	all     []*template // the bare one last
+	latest  atomic.Pointer[template]
+}
+
+type template struct {
+	module   string         // empty for the bare one
+	imported *regexp.Regexp // finds the module's import at the top level of a program
+	retryAt  atomic.Int64   // when to try again after it failed to start, in Unix seconds
+
+	mu       sync.Mutex // held while it starts, so that there is only one
+	requests *socket    // nil if it is not running
+	nest     *nest
+	forks    int
+	started  time.Time
+}
+
+// newTemplates returns nil for a language whose programs cannot be forked.
+func newTemplates(lang executor.Language, imageEnv map[string]string, logger *slog.Logger) *templates {
+	if len(lang.Run) != 2 || !interpreterName.MatchString(path.Base(lang.Run[0])) || lang.Run[1] != lang.File ||
+		slices.ContainsFunc(startsFromFiles, func(name string) bool { return imageEnv[name]+lang.Env[name] != "" }) {
+		return nil
+	}
+	t := &templates{command: lang.UsualCommand(), file: lang.File, logger: logger}
+	for _, module := range lang.Preload {
+		pattern := `(?m)^(from[ \t]+|import[ \t]+([\w.]+([ \t]+as[ \t]+\w+)?[ \t]*,[ \t]*)*)` + regexp.QuoteMeta(module) + `\b`
+		t.all = append(t.all, &template{module: module, imported: regexp.MustCompile(pattern)})
+	}
+	t.all = append(t.all, new(template))
+	t.latest.Store(t.all[len(t.all)-1])
+	return t
+}
+
+// usual returns the module to fork a waiting sandbox's interpreter with. The next
+// program tends to be like the last.
+func (t *templates) usual() string { return t.latest.Load().module }
+
+// choose returns the module of the template to fork a program from, and false if
+// it needs an interpreter of its own. A module is loaded ahead only for a program
+// that imports it anyway, and that could not make it load differently.
+func (t *templates) choose(cmd executor.Command, files workspace) (module string, ok bool) {
+	if t == nil || len(files.names) == 0 || files.names[0] != t.file ||
+		!slices.Equal(cmd.Args, t.command.Args) || !maps.Equal(cmd.Env, t.command.Env) {
+		return "", false
+	}
+	const longest = 256 << 10 // of the code that is searched
+	plain := len(files.first) <= longest && !slices.ContainsFunc(files.names[1:], mayShadow) &&
+		bytes.Contains(files.first, []byte("import")) && !steersImports.Match(files.first)
+	for _, candidate := range t.all {
+		wanted := candidate.module == "" || plain && bytes.Contains(files.first, []byte(candidate.module)) && candidate.imported.Match(files.first)
+		if wanted && candidate.available() {
+			t.latest.Store(candidate)
+			return candidate.module, true
+		}
+	}
+	return "", false
+}
+
+// mayShadow reports whether a file could be imported in place of a library's.
+func mayShadow(name string) bool {
+	return slices.Contains([]string{".py", ".pyc", ".so"}, path.Ext(name))
+}
+
+func (t *template) available() bool { return time.Now().Unix() >= t.retryAt.Load() }
+
+// send passes a request to the template with a module, starting one if need be.
+func (t *templates) send(ctx context.Context, n *nest, module string, data []byte, fds []int) error {
+	one := t.all[slices.IndexFunc(t.all, func(candidate *template) bool { return candidate.module == module })]
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	if one.nest != n || one.forks >= templateForks || time.Since(one.started) > templateLife {
+		one.retire()
+	}
+	if one.requests == nil {
+		if !one.available() {
+			return errors.New("its template failed to start a while ago")
+		}
+		if err := t.start(ctx, n, one); err != nil {
+			if ctx.Err() == nil && n.alive() {
+				one.retryAt.Store(time.Now().Add(templateLife).Unix())
+				t.logger.InfoContext(ctx, "programs will start more slowly, for want of a template", "module", module, "error", err)
+			}
+			return err
+		}
+	}
+	one.forks++
+	err := one.requests.send(data, fds...)
+	if err != nil {
+		one.retire()
+	}
+	return err
+}
+
+func (t *templates) start(ctx context.Context, n *nest, one *template) error {
+	launch := nursery.Launch{Args: t.command.Args, Env: maps.Clone(t.command.Env)}
+	launch.Env["PYTHONPATH"] = nursery.HookDir
+	p, err := spawn(ctx, func(p *process, fds []int) error {
+		if err := p.control.send(fmt.Appendf(nil, "%d %d %s", n.setup.Gate, n.setup.LastCapability, one.module)); err != nil {
+			return err
+		}
+		return n.request(launch, fds)
+	})
+	if err != nil {
+		return err
+	}
+	if readable(p.stdio[1]) || readable(p.stdio[2]) {
+		p.close()
+		return errors.New("it printed something as it started, which no program would get to see")
+	}
+	for _, stream := range p.stdio {
+		stream.Close()
+	}
+	one.requests, one.nest, one.forks, one.started = &p.control, n, 0, time.Now()
+	return nil
+}
+
+// retire makes the template exit once its children have.
+func (t *template) retire() {
+	if t.requests != nil {
+		t.requests.Close()
+		t.requests = nil
+	}
+}
+
+func (t *templates) close() {
+	if t == nil {
+		return
+	}
+	for _, one := range t.all {
+		one.mu.Lock()
+		one.retire()
+		one.mu.Unlock()
+	}
+}
