@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package rootfs keeps the root file systems of native sandboxes on disk: the
 // host's own programs under a made-up /etc, or a flattened OCI image.
 package rootfs
