@@ -106,4 +106,4 @@ if [[ -z $status ]]; then
 	tail -n 40 "$scratch/console" >&2
 	die "the guest did not finish its tests; above is the end of its console"
 fi
-exit "$status"
+((status == 0)) || exit "$status"
