@@ -25,11 +25,12 @@ type options struct {
 func main() {
 	var o options
 	root := &cobra.Command{
-		Use:     "worker",
-		Short:   "Pull jobs, and run each in a sandbox of its own",
-		Example: "  worker --nats nats://127.0.0.1:4222 --redis redis://127.0.0.1:6379 --runtime runsc",
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
+		Use:   "worker",
+		Short: "Pull jobs, and run each in a sandbox of its own",
+		Example: "  worker --nats nats://127.0.0.1:4222 --redis redis://127.0.0.1:6379 --runtime runsc\n" +
+			"  worker --nats nats://127.0.0.1:4222 --redis redis://127.0.0.1:6379 --backend native",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
 	}
 	o.node.Flags(root.Flags())
 	o.worker.Flags(root.Flags())

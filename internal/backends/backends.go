@@ -3,10 +3,10 @@
 package backends
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"slices"
@@ -24,6 +24,7 @@ import (
 const (
 	Auto   = "auto"
 	Docker = "docker"
+	Native = "native"
 )
 
 // Options are the settings that an operator chooses.
@@ -33,23 +34,33 @@ type Options struct {
 	Languages  []string // all that are configured, if empty
 	Warm       int
 	PoolMemory int64 // bytes
+
+	// These matter to the native backend alone.
+	ImageCache                    string
+	NoTemplates, AcceptUnenforced bool
 }
 
 // Flags defines a flag for each option.
 func (o *Options) Flags(flags *pflag.FlagSet, defaultBackend string) {
-	flags.StringVar(&o.Backend, "backend", defaultBackend, "what makes the sandboxes: docker, or auto for the strongest at hand")
+	flags.StringVar(&o.Backend, "backend", defaultBackend, "what makes the sandboxes: docker, native, or auto for the strongest at hand")
 	flags.StringVar(&o.Runtime, "runtime", "", "OCI runtime of the engine, such as runsc (default: the engine's)")
 	flags.StringVar(&o.AppArmor, "apparmor", "", "AppArmor `profile` for sandboxes (default: the engine's)")
 	flags.StringVar(&o.Guest, "guest", "", "`path` of mayfly-guest (default: beside this program, or on PATH)")
 	flags.StringSliceVar(&o.Languages, "languages", nil, "run only these of the configured languages")
 	flags.IntVar(&o.Warm, "warm", executor.DefaultWarm, "most sandboxes kept ready for one image and set of limits; -1 for none")
 	command.SizeVar(flags, &o.PoolMemory, "pool-memory", executor.DefaultPoolMemoryMB<<20, "memory for all ready sandboxes together")
+	flags.StringVar(&o.ImageCache, "image-cache", "", "`folder` for the native backend's unpacked images (default: in the user's cache folder)")
+	flags.BoolVar(&o.NoTemplates, "no-templates", false, "start a fresh Python for each native job, instead of forking one that is ready")
+	flags.BoolVar(&o.AcceptUnenforced, "accept-unenforced", false, "run native jobs even if a limit cannot be enforced; each result names it")
 }
 
 // Sandboxes is an executor whose pool is being kept.
 type Sandboxes struct {
 	*executor.Executor
-	backend     backend
+	// Why is the reason that auto passed over Docker, if it did.
+	Why string
+
+	parts       []io.Closer // in the order of opening
 	stop        context.CancelFunc
 	maintaining sync.WaitGroup
 	err         error
@@ -69,15 +80,14 @@ func Open(ctx context.Context, o Options, configured map[string]executor.Languag
 		return nil, err
 	}
 	s := new(Sandboxes)
-	if s.backend, err = o.open(ctx, owner, logger); err != nil {
+	if s.Why, err = o.settle(ctx, languages); err != nil {
 		return nil, err
 	}
-	s.Executor, err = executor.New(ctx, executor.Config{
-		Backend: s.backend, Languages: languages, Warm: o.Warm, PoolMemoryMB: o.PoolMemory >> 20, Logger: logger,
-	})
-	if err != nil {
-		s.backend.Close()
-		return nil, err
+	if err := s.start(ctx, o, languages, owner, logger); err != nil {
+		if s.Why != "" {
+			err = fmt.Errorf("%s, and the %s backend did not start: %w", s.Why, o.Backend, err)
+		}
+		return nil, errors.Join(err, s.closeParts())
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.maintaining.Go(func() { s.err = s.Maintain(ctx) })
@@ -88,10 +98,17 @@ func Open(ctx context.Context, o Options, configured map[string]executor.Languag
 func (s *Sandboxes) Close() error {
 	s.stop()
 	s.maintaining.Wait()
-	return errors.Join(s.err, s.backend.Close())
+	return errors.Join(s.err, s.closeParts())
 }
 
-func (o Options) choose(configured map[string]executor.Language) (map[string]executor.Language, error) {
+func (s *Sandboxes) closeParts() (err error) {
+	for _, part := range slices.Backward(s.parts) {
+		err = errors.Join(err, part.Close())
+	}
+	return err
+}
+
+func (o *Options) choose(configured map[string]executor.Language) (map[string]executor.Language, error) {
 	if len(o.Languages) == 0 {
 		return configured, nil
 	}
@@ -106,17 +123,31 @@ func (o Options) choose(configured map[string]executor.Language) (map[string]exe
 	return chosen, nil
 }
 
-func (o Options) open(ctx context.Context, owner string, logger *slog.Logger) (backend, error) {
+func (s *Sandboxes) start(ctx context.Context, o Options, languages map[string]executor.Language, owner string, logger *slog.Logger) (err error) {
+	var b backend
 	switch o.Backend {
-	case Auto, "":
-		engine, err := docker.Probe(ctx, "")
-		if err != nil {
-			return nil, err
-		}
-		o.Runtime = cmp.Or(o.Runtime, engine.GVisorRuntime)
 	case Docker:
+		b, err = openDocker(ctx, o, languages, owner, logger)
+	case Native:
+		b, err = s.openNative(ctx, o, languages, owner, logger)
 	default:
-		return nil, fmt.Errorf("--backend %q is not docker or auto", o.Backend)
+		err = fmt.Errorf("--backend %q is not docker, native or auto", o.Backend)
+	}
+	if err != nil {
+		return err
+	}
+	s.parts = append(s.parts, b)
+	s.Executor, err = executor.New(ctx, executor.Config{
+		Backend: b, Languages: languages, Warm: o.Warm, PoolMemoryMB: o.PoolMemory >> 20, Logger: logger,
+	})
+	return err
+}
+
+func openDocker(ctx context.Context, o Options, languages map[string]executor.Language, owner string, logger *slog.Logger) (backend, error) {
+	for _, name := range slices.Sorted(maps.Keys(languages)) {
+		if image := languages[name].Image; isArchive(image) {
+			return nil, fmt.Errorf("language %s: image %s is a file; use --backend native, or `docker load` it and give its name", name, image)
+		}
 	}
 	return docker.New(ctx, docker.Config{Runtime: o.Runtime, AppArmor: o.AppArmor, Owner: owner, GuestPath: o.Guest, Logger: logger})
 }

@@ -85,6 +85,7 @@ func jobReport(trail []audit.Entry, job *jobs.Job) string {
 		t.field("Outcome", outcome(o))
 		t.field("Image", o.Sandbox.Image)
 		t.field("Sandbox", sandbox(o.Sandbox))
+		t.field("Not enforced", strings.Join(o.Unenforced, ", "))
 	} else {
 		t.field("Outcome", "none yet")
 	}
@@ -163,6 +164,9 @@ func detail(e audit.Event) string {
 		u := o.Usage
 		parts = append(parts, outcome(o), fmt.Sprintf("queued %dms, ran %dms, CPU %dms, memory %s",
 			u.QueuedMS, u.WallMS, u.CPUMS, units.BytesSize(float64(u.MemoryPeakBytes))))
+		if len(o.Unenforced) > 0 {
+			parts = append(parts, "not enforced: "+strings.Join(o.Unenforced, ", "))
+		}
 	}
 	if e.Actor != "" {
 		parts = append(parts, "by "+e.Actor)
@@ -205,5 +209,11 @@ func limits(l jobs.Limits) string {
 	return text
 }
 
-// short returns the start of a digest.
-func short(digest string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256:")) }
+// short returns the start of a digest, after any "host@".
+func short(digest string) string {
+	kind, hash, found := strings.Cut(digest, "sha256:")
+	if !found {
+		kind, hash = "", digest
+	}
+	return fmt.Sprintf("%s%.12s", kind, hash)
+}

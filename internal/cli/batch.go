@@ -20,7 +20,7 @@ const (
 	maxParallel     = 1024
 
 	progressEvery = 200 * time.Millisecond
-	// longBatch is when a faster choice of runtime becomes worth mentioning.
+	// longBatch is when a faster choice of backend becomes worth mentioning.
 	longBatch = 30 * time.Second
 )
 
@@ -168,8 +168,8 @@ func showProgress(con *console, conn connection, sum *tally, statusLine bool) (s
 					con.status(sum.progress())
 				}
 			case <-long:
-				if conn.chosen == jobs.GVisor {
-					con.sayf("--runtime runc starts sandboxes faster than gVisor, at the price of sharing the host's kernel with the programs")
+				if conn.faster != "" {
+					con.sayf("%s", conn.faster)
 				}
 			}
 		}

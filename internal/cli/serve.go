@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/internal/command"
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
 	"github.com/mayfly-fleet/mayfly/tracing"
@@ -51,13 +49,9 @@ func serve(ctx context.Context, cfg embedded.Config) error {
 	if err != nil {
 		return err
 	}
-	cfg.Logger.Info("serving", "url", fleet.URL(), "data", cfg.Data, "using", describeBackend(fleet.Info()))
+	cfg.Logger.Info("serving", "url", fleet.URL(), "data", cfg.Data, "using", describeBackend(fleet.Info(), fleet.Why()))
 	if err = fleet.Wait(ctx); errors.Is(err, context.Canceled) {
 		err = nil
 	}
 	return errors.Join(err, fleet.Close())
-}
-
-func describeBackend(info executor.Info) string {
-	return fmt.Sprintf("the %s backend with %s (isolation: %s)", info.Backend, info.Runtime, info.Isolation)
 }

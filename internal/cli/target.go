@@ -18,7 +18,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mayfly-fleet/mayfly/client"
-	"github.com/mayfly-fleet/mayfly/internal/backends"
 	"github.com/mayfly-fleet/mayfly/internal/command"
 	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
@@ -39,14 +38,16 @@ type target struct {
 // connection is a target that is ready for use.
 type connection struct {
 	*client.Client
-	// chosen is the isolation that --backend auto settled on, if it was asked to.
-	chosen jobs.Isolation
+	// faster is advice for a long batch, if --backend auto chose a slow backend.
+	faster string
 }
 
 // register defines the flags of a command that runs jobs.
 func (t *target) register(flags *pflag.FlagSet) {
 	t.registerServer(flags, "; without one, a private fleet is started")
 	t.fleet.Flags(t.fleetFlags)
+	// Someone is there to read the warning, which is not so for a server.
+	t.fleet.Sandboxes.AcceptUnenforced, t.fleetFlags.Lookup("accept-unenforced").DefValue = true, "true"
 	flags.AddFlagSet(t.fleetFlags)
 }
 
@@ -192,12 +193,8 @@ func (t *target) usePrivate(ctx context.Context, con *console, work func(context
 	}
 	defer c.Close()
 	conn := connection{Client: c}
-	if !cfg.NoWorker && cfg.Sandboxes.Backend == backends.Auto {
-		info := fleet.Info()
-		con.sayf("using %s", describeBackend(info))
-		if cfg.Sandboxes.Runtime == "" {
-			conn.chosen = info.Isolation
-		}
+	if !cfg.NoWorker {
+		conn.faster = announce(con, cfg.Sandboxes, fleet)
 	}
 
 	ctx, stop := context.WithCancel(ctx)

@@ -62,6 +62,7 @@ type Fleet struct {
 	url    string
 	client *http.Client
 	info   executor.Info
+	why    string
 
 	failed context.Context // ends, with the cause, when a part fails
 	fail   context.CancelCauseFunc
@@ -160,6 +161,7 @@ func (f *Fleet) openRunner(ctx context.Context, cfg Config, rules *config.Config
 		return nil, err
 	}
 	f.onClose(sandboxes.Close)
+	f.why = sandboxes.Why
 	return sandboxes, nil
 }
 
@@ -208,6 +210,9 @@ func (f *Fleet) HTTPClient() *http.Client { return f.client }
 
 // Info describes the fleet's sandboxes.
 func (f *Fleet) Info() executor.Info { return f.info }
+
+// Why returns the reason that --backend auto passed over Docker, if it did.
+func (f *Fleet) Why() string { return f.why }
 
 // Wait returns when ctx ends or a part of the fleet fails.
 func (f *Fleet) Wait(ctx context.Context) error {
