@@ -4,11 +4,10 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
-	"text/tabwriter"
+	"time"
 )
 
 // Metric is what a scenario measures, by its unit.
@@ -28,42 +27,94 @@ type Scenario struct {
 	BaselineName string
 	// Target is the worst acceptable ratio of Mayfly's figure to the baseline's, or
 	// with no baseline the worst acceptable figure. Zero is none.
-	Target           float64
+	Target float64
+	// Rounds is how many turns each side takes, so that a machine whose speed drifts
+	// favours neither. Zero is one. Memory takes one.
+	Rounds           int
 	Mayfly, Baseline Measure
 }
 
-// Measure does some work and returns a figure. It fails if any output is wrong.
+// Measure does one round's work and returns a figure. It fails if any output is wrong.
 type Measure func(context.Context) (Figure, error)
+
+// unavailable is the error of a measurement that lacks something, which it names.
+// The run goes on without it.
+type unavailable string
+
+func (u unavailable) Error() string { return string(u) }
+
+// lacking returns s as a scenario that is reported as not measured.
+func (s Scenario) lacking(format string, args ...any) Scenario {
+	s.Mayfly = func(context.Context) (Figure, error) { return Figure{}, unavailable(fmt.Sprintf(format, args...)) }
+	return s
+}
 
 // Figure is a measurement, and the number of runs behind it.
 type Figure struct {
-	Value float64 `json:"value"`
-	Runs  int     `json:"runs"`
+	Value    float64 `json:"value"`
+	Runs     int     `json:"runs"`
+	Parallel int     `json:"parallel,omitzero"` // runs under way at once, for throughput
+	Note     string  `json:"note,omitzero"`
+
+	times []time.Duration // behind a latency
+}
+
+// join returns the figure of two rounds together.
+func (m Metric) join(a, b Figure) Figure {
+	switch {
+	case a.Runs == 0:
+		return b
+	case m == Latency:
+		return median(append(a.times, b.times...))
+	}
+	seconds := float64(a.Runs)/a.Value + float64(b.Runs)/b.Value
+	a.Runs += b.Runs
+	a.Value = float64(a.Runs) / seconds
+	return a
 }
 
 // Comparison is the outcome of a [Scenario].
 type Comparison struct {
 	Name         string  `json:"name"`
 	Metric       Metric  `json:"unit"`
-	Mayfly       Figure  `json:"mayfly"`
+	Mayfly       Figure  `json:"mayfly,omitzero"`
 	BaselineName string  `json:"baseline_name,omitzero"`
 	Baseline     Figure  `json:"baseline,omitzero"`
 	Ratio        float64 `json:"ratio,omitzero"`
 	Target       float64 `json:"target,omitzero"`
 	Missed       bool    `json:"missed"`
+	// NotMeasured, if set, says why there are no figures.
+	NotMeasured string `json:"not_measured,omitzero"`
 }
 
-// Compare measures Mayfly and then the baseline.
-func (s Scenario) Compare(ctx context.Context) (c Comparison, err error) {
-	c = Comparison{Name: s.Name, Metric: s.Metric, BaselineName: s.BaselineName, Target: s.Target}
-	if c.Mayfly, err = s.Mayfly(ctx); err != nil {
-		return c, fmt.Errorf("%s: %w", s.Name, err)
+// Compare measures Mayfly and the baseline in turn. Mayfly goes first in the first
+// round and in every other one from there.
+func (s Scenario) Compare(ctx context.Context) (Comparison, error) {
+	c := Comparison{Name: s.Name, Metric: s.Metric, BaselineName: s.BaselineName, Target: s.Target}
+	type side struct {
+		name    string
+		measure Measure
+		total   *Figure
+	}
+	sides := []side{{s.Name, s.Mayfly, &c.Mayfly}}
+	if s.Baseline != nil {
+		sides = append(sides, side{s.Name + ", with " + s.BaselineName, s.Baseline, &c.Baseline})
+	}
+	for range max(1, s.Rounds) {
+		for _, turn := range sides {
+			figure, err := turn.measure(ctx)
+			if lack, ok := errors.AsType[unavailable](err); ok {
+				c.Mayfly, c.Baseline, c.NotMeasured = Figure{}, Figure{}, string(lack)
+				return c, nil
+			} else if err != nil {
+				return c, fmt.Errorf("%s: %w", turn.name, err)
+			}
+			*turn.total = s.Metric.join(*turn.total, figure)
+		}
+		slices.Reverse(sides)
 	}
 	judged := c.Mayfly.Value
 	if s.Baseline != nil {
-		if c.Baseline, err = s.Baseline(ctx); err != nil {
-			return c, fmt.Errorf("%s, with %s: %w", s.Name, s.BaselineName, err)
-		}
 		c.Ratio = c.Mayfly.Value / c.Baseline.Value
 		judged = c.Ratio
 	}
@@ -71,42 +122,4 @@ func (s Scenario) Compare(ctx context.Context) (c Comparison, err error) {
 		c.Missed = c.Target > 0 && judged > c.Target
 	}
 	return c, nil
-}
-
-// Report is a whole run.
-type Report struct {
-	// Setup says what was measured on what, such as the interpreter's path.
-	Setup       map[string]string `json:"setup"`
-	Comparisons []Comparison      `json:"scenarios"`
-}
-
-// WriteTable writes the report for people to read.
-func (r *Report) WriteTable(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, name := range slices.Sorted(maps.Keys(r.Setup)) {
-		fmt.Fprintf(table, "%s: %s\n", name, r.Setup[name])
-	}
-	fmt.Fprintln(table, "\nSCENARIO\tRUNS\tMAYFLY\tBASELINE\tRATIO\tTARGET")
-	for _, c := range r.Comparisons {
-		baseline, ratio := "", ""
-		if c.BaselineName != "" {
-			baseline, ratio = fmt.Sprintf("%.4g %s (%s)", c.Baseline.Value, c.Metric, c.BaselineName), fmt.Sprintf("%.3g", c.Ratio)
-		}
-		fmt.Fprintf(table, "%s\t%d\t%.4g %s\t%s\t%s\t%s\n", c.Name, c.Mayfly.Runs, c.Mayfly.Value, c.Metric, baseline, ratio, c.verdict())
-	}
-	return table.Flush()
-}
-
-func (c Comparison) verdict() string {
-	if c.Target == 0 {
-		return "none"
-	}
-	bound, verdict := "at most", "met"
-	if c.Metric == Throughput {
-		bound = "at least"
-	}
-	if c.Missed {
-		verdict = "missed"
-	}
-	return fmt.Sprintf("%s %g: %s", bound, c.Target, verdict)
 }

@@ -40,7 +40,7 @@ func controlScenarios(_ context.Context, cfg Config, setup map[string]string) ([
 		return sustainedRate(open, echo, runs, controlParallel)
 	}
 	unsandboxed := sustainedRate(openPlain(python, "-c"), oneLinePython, max(10, cfg.Backlog/100), runtime.NumCPU())
-	var deep backlogFigures
+	deep := &backlogFigures{cfg: cfg}
 	return []Scenario{{
 		Name: "control plane", Metric: Throughput, BaselineName: "unsandboxed Python", Target: 15,
 		Mayfly: rate(false, cfg.Backlog*3/10), Baseline: unsandboxed,
@@ -49,37 +49,42 @@ func controlScenarios(_ context.Context, cfg Config, setup map[string]string) ([
 		Mayfly: rate(true, cfg.Backlog/10), Baseline: unsandboxed,
 	}, {
 		Name: fmt.Sprintf("submit latency, %d queued", cfg.Backlog), Metric: Latency, BaselineName: fmt.Sprintf("%d queued", cfg.Backlog/10), Target: 1.5,
-		Mayfly: func(ctx context.Context) (Figure, error) {
-			err := deep.measure(ctx, cfg)
-			return deep.latency[1], err
-		},
-		Baseline: taken(&deep.latency[0]),
+		Mayfly: deep.taken(&deep.latency[1]), Baseline: deep.taken(&deep.latency[0]),
 	}, {
-		Name: "dispatcher's peak memory then", Metric: Memory, Target: 150, Mayfly: taken(&deep.dispatcher),
+		Name: "dispatcher's peak memory then", Metric: Memory, Target: 150, Mayfly: deep.taken(&deep.dispatcher),
 	}, {
-		Name: "worker's peak memory then", Metric: Memory, Target: 150, Mayfly: taken(&deep.worker),
+		Name: "worker's peak memory then", Metric: Memory, Target: 150, Mayfly: deep.taken(&deep.worker),
 	}}, nil
-}
-
-// taken returns a figure that an earlier measurement has taken.
-func taken(figure *Figure) Measure {
-	return func(context.Context) (Figure, error) { return *figure, nil }
 }
 
 // backlogFigures is what one run with a deep queue shows.
 type backlogFigures struct {
+	cfg      Config
+	measured bool
+
 	latency            [2]Figure // with a tenth of the backlog queued, and with all of it
 	dispatcher, worker Figure
 }
 
+// taken returns one of f's figures. The first that is asked for takes them all.
+func (f *backlogFigures) taken(figure *Figure) Measure {
+	return func(ctx context.Context) (_ Figure, err error) {
+		if !f.measured {
+			err = f.measure(ctx)
+			f.measured = err == nil
+		}
+		return *figure, err
+	}
+}
+
 // measure blocks the worker's slots, fills the queue, and then lets all of it run,
 // so that the peaks of memory cover both the filling and the draining.
-func (f *backlogFigures) measure(ctx context.Context, cfg Config) error {
-	p, err := startPlane(ctx, cfg, false)
+func (f *backlogFigures) measure(ctx context.Context) error {
+	p, err := startPlane(ctx, f.cfg, false)
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.measureOn(ctx, p, cfg.Backlog), p.close())
+	return errors.Join(f.measureOn(ctx, p, f.cfg.Backlog), p.close())
 }
 
 func (f *backlogFigures) measureOn(ctx context.Context, p *plane, backlog int) error {

@@ -4,11 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
+
+// everyQuota puts every quota to work, with budgets that no run can reach.
+const everyQuota = "{jobs: 100000000, jobs_per_minute: 100000000, cpu_ms: 100000000, concurrent: 10000}"
 
 // submitter runs programs as a user does: over TCP, with the ordinary client, one
 // request for each.
@@ -49,13 +58,80 @@ type fleet struct {
 	submitter
 }
 
-func startFleet(ctx context.Context, cfg embedded.Config) (*fleet, error) {
-	cfg.Listen = "127.0.0.1:0"
+// fleets starts the fleets of the sandbox suite, each with nothing stored.
+type fleets struct {
+	embedded.Config
+	dataIn string // where each gets a data folder; empty for fleets that do not sync
+}
+
+func newFleets(cfg Config) (fleets, error) {
+	f := fleets{Config: cfg.Fleet}
+	if !cfg.NoSync {
+		f.dataIn = cfg.scratch
+	}
+	rules, err := withEveryQuota(f.ConfigPath)
+	if err != nil {
+		return f, err
+	}
+	f.ConfigPath = filepath.Join(cfg.scratch, "mayfly.yaml")
+	return f, os.WriteFile(f.ConfigPath, rules, 0o600)
+}
+
+// withEveryQuota returns the configuration at path, if any, with the default
+// policy's quota replaced.
+func withEveryQuota(path string) ([]byte, error) {
+	loaded, err := config.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	doc := map[string]any{}
+	if path != "" {
+		data, err := os.ReadFile(path)
+		if err == nil {
+			err = yaml.Unmarshal(data, doc)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	policy := loaded.Policies[jobs.DefaultPolicy]
+	if err := yaml.Unmarshal([]byte(everyQuota), &policy.Quota); err != nil {
+		return nil, err
+	}
+	loaded.Policies[jobs.DefaultPolicy] = policy
+	doc["policies"] = loaded.Policies
+	return yaml.Marshal(doc)
+}
+
+// describeLog says what storing a job costs these fleets.
+func (f fleets) describeLog() string {
+	if f.dataIn == "" {
+		return "not synced, unlike that of mayfly serve"
+	}
+	text := "synced on every write, as by mayfly serve, in " + filepath.Dir(f.dataIn)
+	var disk unix.Statfs_t
+	if unix.Statfs(f.dataIn, &disk) == nil && disk.Type == unix.TMPFS_MAGIC {
+		text += ", a tmpfs, where a sync is free: name a disk with --data"
+	}
+	return text
+}
+
+// opener returns a way to run programs in a language on a new fleet.
+func (f fleets) opener(language string) opener {
+	return func(ctx context.Context) (runner, error) { return f.start(ctx, language) }
+}
+
+func (f fleets) start(ctx context.Context, language string) (*fleet, error) {
+	cfg := f.Config
+	cfg.Listen, cfg.Data = "127.0.0.1:0", ""
+	if f.dataIn != "" {
+		cfg.Data = filepath.Join(f.dataIn, jobs.NewID())
+	}
 	started, err := embedded.Start(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	s, err := newSubmitter(started.URL(), jobs.DefaultLanguage)
+	s, err := newSubmitter(started.URL(), language)
 	if err != nil {
 		return nil, errors.Join(err, started.Close())
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -18,17 +19,6 @@ const (
 	firstIdle = 500 * time.Millisecond
 	lastIdle  = 8 * time.Second
 )
-
-// program is a piece of work and the output that proves it was done.
-type program struct{ code, want string }
-
-// workload returns the nth program of a scenario.
-type workload func(n int) program
-
-// oneLinePython prints something different each time, so that no cache can answer.
-func oneLinePython(n int) program {
-	return program{code: fmt.Sprintf("print(%d * 7)", n), want: fmt.Sprintln(n * 7)}
-}
 
 // runner is a way of running programs: Mayfly or a baseline.
 type runner interface {
@@ -45,7 +35,7 @@ type opener func(context.Context) (runner, error)
 func runChecked(ctx context.Context, r runner, p program) (cold bool, err error) {
 	got, cold, err := r.run(ctx, p.code)
 	if err == nil && got != p.want {
-		err = fmt.Errorf("%s printed %.100q, not %q", p.code, got, p.want)
+		err = fmt.Errorf("%.100s printed %.100q, not %q", p.code, got, p.want)
 	}
 	return cold, err
 }
@@ -89,7 +79,7 @@ func medianLatency(open opener, work workload, runs int, idle time.Duration) Mea
 func median(times []time.Duration) Figure {
 	slices.Sort(times)
 	n := len(times)
-	return Figure{Value: (times[(n-1)/2] + times[n/2]).Seconds() * 1000 / 2, Runs: n}
+	return Figure{Value: (times[(n-1)/2] + times[n/2]).Seconds() * 1000 / 2, Runs: n, times: times}
 }
 
 // sustainedRate counts runs a second with parallel of them under way. Untimed runs
@@ -110,8 +100,38 @@ func sustainedRate(open opener, work workload, runs, parallel int) Measure {
 		if err := errors.Join(err, r.close()); err != nil {
 			return Figure{}, err
 		}
-		return Figure{Value: float64(runs) / time.Since(start).Seconds(), Runs: runs}, nil
+		return Figure{Value: float64(runs) / time.Since(start).Seconds(), Runs: runs, Parallel: parallel}, nil
 	}
+}
+
+// bestRate is [sustainedRate] at one, two or four runs a core, whichever did best
+// in trials before the first round.
+func bestRate(open opener, work workload, runs, trialRuns int) Measure {
+	var best Figure
+	return func(ctx context.Context) (Figure, error) {
+		if best.Parallel == 0 {
+			for _, perCore := range []int{1, 2, 4} {
+				trial, err := sustainedRate(open, work, trialRuns, perCore*runtime.NumCPU())(ctx)
+				if err != nil {
+					return Figure{}, err
+				}
+				if trial.Value > best.Value {
+					best = trial
+				}
+			}
+		}
+		return sustainedRate(open, work, runs, best.Parallel)(ctx)
+	}
+}
+
+// ask returns what one program prints.
+func ask(ctx context.Context, open opener, code string) (string, error) {
+	r, err := open(ctx)
+	if err != nil {
+		return "", err
+	}
+	stdout, _, err := r.run(ctx, code)
+	return stdout, errors.Join(err, r.close())
 }
 
 func runMany(ctx context.Context, r runner, work workload, from, to, parallel int) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -57,7 +58,7 @@ func TestLatencyIsTheMedianOfWarmRuns(t *testing.T) {
 		ms := []int{900, 10, 700, 40, 20, 500} // a first run, and then a cold one among four
 		r := &clocked{behave: func(n int) (time.Duration, bool) { return time.Duration(ms[n]) * time.Millisecond, n == 2 }}
 		got, err := medianLatency(r.open, oneLinePython, 4, firstIdle)(t.Context())
-		if err != nil || got != (Figure{Value: 30, Runs: 4}) {
+		if err != nil || got.Value != 30 || got.Runs != 4 {
 			t.Errorf("got %v, %v", got, err)
 		}
 	})
@@ -100,16 +101,75 @@ func TestTargetsCutTheRightWay(t *testing.T) {
 		ours, target float64
 		want         string
 	}{
-		{Latency, 5, 0.1, "0.050  at most 0.1: met"},
-		{Latency, 20, 0.1, "0.200  at most 0.1: missed"},
-		{Throughput, 250, 2, "2.500  at least 2: met"},
-		{Throughput, 150, 2, "1.500  at least 2: missed"},
+		{Latency, 5, 0.1, "0.05   at most 0.1: met"},
+		{Latency, 20, 0.1, "0.2    at most 0.1: missed"},
+		{Throughput, 250, 2, "2.5    at least 2: met"},
+		{Throughput, 150, 2, "1.5    at least 2: missed"},
 	} {
-		c, err := Scenario{Metric: tc.metric, Target: tc.target, Mayfly: figure(tc.ours), Baseline: figure(100)}.Compare(t.Context())
+		c, err := Scenario{Metric: tc.metric, BaselineName: "other", Target: tc.target, Mayfly: figure(tc.ours), Baseline: figure(100)}.Compare(t.Context())
 		var table strings.Builder
 		_ = (&Report{Comparisons: []Comparison{c}}).WriteTable(&table)
 		if err != nil || !strings.Contains(table.String(), tc.want) {
 			t.Errorf("want %q, got %v and\n%s", tc.want, err, &table)
 		}
+	}
+}
+
+func TestRoundsAlternateAndPoolTheirRuns(t *testing.T) {
+	var order string
+	rounds := func(side string, figures ...Figure) Measure {
+		return func(context.Context) (next Figure, _ error) {
+			order += side
+			next, figures = figures[0], figures[1:]
+			return next, nil
+		}
+	}
+	rate := func(value float64) Figure { return Figure{Value: value, Runs: 60} }
+	c, err := Scenario{
+		Metric: Throughput, Rounds: 3,
+		Mayfly: rounds("m", rate(60), rate(30), rate(20)), Baseline: rounds("b", rate(10), rate(10), rate(10)),
+	}.Compare(t.Context())
+	if err != nil || order != "mbbmmb" || c.Mayfly.Runs != 180 || math.Abs(c.Ratio-180.0/(1+2+3)/10) > 1e-9 {
+		t.Errorf("got %+v in the order %s, %v", c, order, err)
+	}
+
+	const ms = time.Millisecond
+	c, err = Scenario{
+		Metric: Latency, Rounds: 2, Mayfly: rounds("m", median([]time.Duration{ms, 2 * ms, 3 * ms}), median([]time.Duration{50 * ms, 90 * ms})),
+	}.Compare(t.Context())
+	if err != nil || c.Mayfly.Value != 3 || c.Mayfly.Runs != 5 {
+		t.Errorf("got %+v, %v", c, err)
+	}
+}
+
+func TestABaselineRunsAtItsBestConcurrency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opened := 0
+		open := func(context.Context) (runner, error) {
+			opened++
+			if opened == 3 { // four runs a core get in each other's way
+				return &clocked{behave: steady(time.Minute, false)}, nil
+			}
+			return &clocked{behave: steady(time.Second, false)}, nil
+		}
+		cores := runtime.NumCPU()
+		measure := bestRate(open, oneLinePython, 8*cores, 4*cores)
+		for range 2 {
+			if got, err := measure(t.Context()); err != nil || got.Parallel != 2*cores || got.Runs != 8*cores {
+				t.Errorf("got %+v, %v", got, err)
+			}
+		}
+		if opened != 3+2 {
+			t.Errorf("measured %d times", opened)
+		}
+	})
+}
+
+func TestWhatIsNotMeasuredIsNeitherMetNorMissed(t *testing.T) {
+	c, err := Scenario{Name: "row", Metric: Memory, Target: 10}.lacking("it needs %s", "more").Compare(t.Context())
+	var table strings.Builder
+	_ = (&Report{Comparisons: []Comparison{c}}).WriteTable(&table)
+	if got := table.String(); err != nil || c.Missed || !strings.HasSuffix(got, "at most 10: not measured\n\nrow: it needs more\n") {
+		t.Errorf("got %v and\n%s", err, got)
 	}
 }

@@ -19,12 +19,11 @@ import (
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
-// planeConfig puts every quota to work, with budgets that no run can reach.
 const planeConfig = `
 languages:
   ` + nothingLanguage + `: {image: none, file: none, run: [none]}
 policies:
-  default: {quota: {jobs: 100000000, jobs_per_minute: 100000000, cpu_ms: 100000000, concurrent: 10000}}
+  default: {quota: ` + everyQuota + `}
 `
 
 // plane is a control plane: NATS, Redis, a dispatcher and a worker whose sandbox

@@ -2,9 +2,12 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"strconv"
+	"strings"
 
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
 )
@@ -18,21 +21,36 @@ const (
 // Config chooses and sizes a run.
 type Config struct {
 	Suites []string
-	// Fleet describes the fleets of the sandbox suite. Each scenario starts a new one.
-	Fleet    embedded.Config
-	Samples  int // runs timed for latency; at least 1
-	Jobs     int // runs timed for throughput; at least 1
-	Parallel int // runs under way at once for throughput; 0 means 4 a core
+	Only   string // if set, a scenario runs only if its name holds this, in any case
+
+	// Fleet describes the fleets of the sandbox suite. Each round starts a new one,
+	// with every quota set and a temporary data folder, which is in Fleet.Data if
+	// that is set.
+	Fleet  embedded.Config
+	NoSync bool // do not sync their logs
+	// Samples and Jobs are the runs timed for latency and for throughput, shared out
+	// over Rounds. Zero is the backend's default for each.
+	Samples, Jobs, Rounds int
+	Parallel              int // Mayfly's runs under way at once for throughput; 0 means 4 a core
+
+	HumanEval string // the path of its problems
+	GoJudge   string // the URL of a running go-judge
 
 	Backlog  int      // the most jobs that the control suite queues; at least 100
 	Python   string   // the path of the unsandboxed interpreter
 	NodeArgs []string // make this program call [ServeNode]
+
+	scratch string // a folder that lasts for the run
 }
 
-// Run measures every scenario of the chosen suites, and tells progress what it is
-// about to do.
-func Run(ctx context.Context, cfg Config, progress func(step string)) (*Report, error) {
+// Run measures the chosen scenarios, and tells progress what it is about to do.
+func Run(ctx context.Context, cfg Config, progress func(step string)) (_ *Report, err error) {
 	progress("preparing")
+	if cfg.scratch, err = os.MkdirTemp(cfg.Fleet.Data, "mayfly-bench-"); err != nil {
+		return nil, fmt.Errorf("make a data folder: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(cfg.scratch)) }()
+
 	report := &Report{Setup: map[string]string{"cores": strconv.Itoa(runtime.NumCPU())}}
 	var list []Scenario
 	for _, name := range cfg.Suites {
@@ -48,6 +66,9 @@ func Run(ctx context.Context, cfg Config, progress func(step string)) (*Report, 
 		}
 		list = append(list, scenarios...)
 	}
+	if list, err = only(list, cfg.Only); err != nil {
+		return nil, err
+	}
 	for i, scenario := range list {
 		progress(fmt.Sprintf("measuring %s (%d of %d)", scenario.Name, i+1, len(list)))
 		comparison, err := scenario.Compare(ctx)
@@ -57,4 +78,17 @@ func Run(ctx context.Context, cfg Config, progress func(step string)) (*Report, 
 		report.Comparisons = append(report.Comparisons, comparison)
 	}
 	return report, nil
+}
+
+func only(all []Scenario, part string) (chosen []Scenario, err error) {
+	var names []string
+	for _, s := range all {
+		if names = append(names, s.Name); strings.Contains(strings.ToLower(s.Name), strings.ToLower(part)) {
+			chosen = append(chosen, s)
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("--only %q is part of none of %q", part, names)
+	}
+	return chosen, nil
 }

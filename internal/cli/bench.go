@@ -25,24 +25,33 @@ func newBench() *cobra.Command {
 		Long: `Measure a fleet on this machine, through HTTP, beside what it replaces.
 It takes a few minutes and wants an idle machine.
 
-The sandbox suite runs whole jobs. The control suite measures HTTP, JetStream,
-Redis and audit alone, and needs redis-server on PATH.`,
+The sandbox suite runs whole jobs as serve does, with every quota set. The
+control suite measures HTTP, JetStream, Redis and audit alone, and needs
+redis-server on PATH.`,
 		Example: `  mayfly bench
-  mayfly bench --suite sandbox --runtime runc --jobs 1000 --json`,
+  mayfly bench --suite sandbox --runtime runc --jobs 1000 --json
+  mayfly bench --suite sandbox --backend native --humaneval HumanEval.jsonl.gz
+  mayfly bench --suite sandbox --backend native --only numpy`,
 		Args: cobra.NoArgs,
 		RunE: action(b.run),
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringSliceVar(&b.config.Suites, "suite", []string{bench.Sandbox, bench.Control}, "which scenarios to measure")
-	flags.IntVar(&b.config.Samples, "samples", 30, "jobs timed for latency")
-	flags.IntVar(&b.config.Jobs, "jobs", 200, "jobs timed for throughput")
+	flags.StringVar(&b.config.Only, "only", "", "measure only the scenarios whose name holds this `text`")
+	flags.IntVar(&b.config.Samples, "samples", 0, "jobs timed for latency (default 30, or 200 on native)")
+	flags.IntVar(&b.config.Jobs, "jobs", 0, "jobs timed for throughput (default 200, or 4000 on native)")
+	flags.IntVar(&b.config.Rounds, "rounds", 0, "turns that Mayfly and a baseline take at those jobs (default 1, or 4 on native)")
 	flags.IntVar(&b.config.Parallel, "parallel", 0, "jobs under way at once for throughput (default 4 a core)")
+	flags.BoolVar(&b.config.NoSync, "no-sync", false, "do not sync the sandbox suite's log on every write, as serve does")
+	flags.StringVar(&b.config.HumanEval, "humaneval", "", "`file` of HumanEval's problems, for the native backend")
+	flags.StringVar(&b.config.GoJudge, "go-judge", "", "`URL` of a go-judge on this machine, to compare the native backend with")
 	flags.IntVar(&b.config.Backlog, "backlog", 100_000, "most jobs that the control suite queues")
 	flags.StringVar(&b.config.Python, "python", "/usr/bin/python3", "`path` of the unsandboxed interpreter")
 	flags.BoolVar(&b.json, "json", false, "print JSON instead of a table")
 	flags.BoolVar(&b.check, "check", false, "exit with 1 if a target is missed")
 	b.config.Fleet.Flags(flags)
+	flags.Lookup("data").Usage = "`folder` on the disk to measure (default: the temporary folder)"
 
 	b.config.NodeArgs = []string{"bench", "node"}
 	cmd.AddCommand(&cobra.Command{
@@ -54,12 +63,26 @@ Redis and audit alone, and needs redis-server on PATH.`,
 	return cmd
 }
 
-func (b *benchCommand) run(cmd *cobra.Command, con *console, _ []string) error {
-	if c := b.config; c.Samples < 1 || c.Jobs < 1 || c.Parallel < 0 || c.Parallel > maxParallel {
-		return fmt.Errorf("--samples and --jobs must be at least 1, and --parallel between 1 and %d", maxParallel)
-	}
-	if b.config.Backlog < 100 || b.config.Backlog > 1_000_000 {
+func (b *benchCommand) validate() error {
+	const mostRuns, mostRounds = 10_000_000, 100
+	switch c := b.config; {
+	case min(c.Samples, c.Jobs) < 0 || max(c.Samples, c.Jobs) > mostRuns:
+		return fmt.Errorf("--samples and --jobs must be between 1 and %d", mostRuns)
+	case c.Rounds < 0 || c.Rounds > mostRounds:
+		return fmt.Errorf("--rounds must be between 1 and %d", mostRounds)
+	case c.Parallel < 0 || c.Parallel > maxParallel:
+		return fmt.Errorf("--parallel must be between 1 and %d", maxParallel)
+	case c.Backlog < 100 || c.Backlog > 1_000_000:
 		return errors.New("--backlog must be between 100 and 1000000")
+	case c.NoSync && c.Fleet.Data != "":
+		return errors.New("--no-sync uses no data folder: leave out --data")
+	}
+	return nil
+}
+
+func (b *benchCommand) run(cmd *cobra.Command, con *console, _ []string) error {
+	if err := b.validate(); err != nil {
+		return err
 	}
 	b.config.Fleet.Logger = tracing.NewLogger(con.out, slog.LevelWarn)
 	report, err := bench.Run(cmd.Context(), b.config, func(step string) { con.status(step) })
