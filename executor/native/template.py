@@ -19,22 +19,24 @@ EXIT_SIZE, STATUS_AT, USAGE_AT = 152, 4, 8
 
 NEWPID, NEWCGROUP = 0x20000000, 0x02000000
 NEW_OTHERS = 0x10000000 | 0x00020000 | 0x40000000 | 0x08000000 | 0x04000000  # user, mount, net, IPC, UTS
-PR_CAPBSET_DROP, CAPABILITY_VERSION = 24, 0x20080522
+PR_CAPBSET_DROP, CAPABILITY_VERSION, POLLIN = 24, 0x20080522, 1
 
 
 class Template:
     """The interpreter before any job. Its own imports stay out of sys.modules."""
 
     def __init__(self, gate: int, last_capability: int) -> None:
-        before = set(sys.modules)
+        modules, finders = set(sys.modules), set(sys.path_importer_cache)
         import _socket
         import ctypes
         import gc
         import resource
         import select
 
-        for name in set(sys.modules) - before:
+        for name in set(sys.modules) - modules:
             del sys.modules[name]
+        for name in set(sys.path_importer_cache) - finders:
+            del sys.path_importer_cache[name]
         self.ctypes, self.gc, self.resource = ctypes, gc, resource
         self.gate, self.capabilities = gate, range(last_capability + 1)
         self.libc = ctypes.PyDLL(None, use_errno=True)
@@ -61,7 +63,7 @@ class Template:
             raise RuntimeError("importing the module started threads, which a fork would lose")
         self.gc.collect()
         self.gc.freeze()  # a child's collections then leave the shared pages alone
-        self.poll.register(REQUESTS)
+        self.poll.register(REQUESTS, POLLIN)
         os.write(REQUESTS, READY)
         accepting = True
         while accepting or self.children:
@@ -97,7 +99,7 @@ class Template:
                 return True
             pidfd = os.pidfd_open(pid)
             self.children[pidfd] = pid, control
-            self.poll.register(pidfd)
+            self.poll.register(pidfd, POLLIN)
         for fd in fds[STDIN:]:
             os.close(fd)
         return False
@@ -151,27 +153,37 @@ def refresh_modules() -> None:
         threading.main_thread()._set_native_id()
 
 
-def exit_early() -> None:
+def last_exit_handler() -> None:
     """Skip tearing the interpreter down, where nothing could tell the difference.
 
     Teardown writes to every shared page, and costs more than a short program does.
-    This is the last exit handler, so threads have been joined and the others run.
+    By now threads have been joined, and the program's own exit handlers have run.
     """
-    if template is None or "gc" in sys.modules or hasattr(sys, "last_value"):
+    if template is None:
         return
-    # The interpreter removes these two once the script has run to its end. After
-    # SystemExit they are still there, and the exit code cannot be had from here.
+    if may_exit_early and ran_to_its_end() and "gc" not in sys.modules and (sys.stdout, sys.stderr) == STREAMS:
+        if not any(map(may_finalize, template.gc.get_objects())) and flushed():
+            template.exit(0)
+    template.gc.unfreeze()  # or teardown would not collect __main__
+
+
+def ran_to_its_end() -> bool:
+    """Report whether the exit code is 0 for sure, which cannot be asked from here.
+
+    The interpreter removes two names from __main__ after the script, unless that
+    raised SystemExit. Any other exception it leaves in sys.
+    """
     main = getattr(sys.modules.get("__main__"), "__dict__", {})
-    if "__file__" in main or "__cached__" in main or "__builtins__" not in main:
-        return
-    if (sys.stdout, sys.stderr) != STREAMS or any(map(may_finalize, template.gc.get_objects())):
-        return
+    return "__builtins__" in main and "__file__" not in main and "__cached__" not in main and not hasattr(sys, "last_value")
+
+
+def flushed() -> bool:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
     except (OSError, ValueError):
-        return
-    template.exit(0)
+        return False
+    return True
 
 
 def may_finalize(thing: object) -> bool:
@@ -186,9 +198,21 @@ def may_finalize(thing: object) -> bool:
     return kind in PROXIES or any("__del__" in vars(base) for base in classes)
 
 
+def remove_variable(name: str) -> str:
+    """Take a variable out of the environment, and out of /proc/self/environ."""
+    value = os.environ.pop(name)
+    for other, text in os.environb.items():
+        os.putenv(other, text)  # libc then no longer points into what is rewritten
+    with open("/proc/self/stat") as stat, open("/proc/self/mem", "r+b", buffering=0) as memory:
+        start, end = map(int, stat.read().rpartition(")")[2].split()[47:49])
+        memory.seek(start)
+        memory.write(b"".join(b"%s=%s\0" % item for item in os.environb.items()).ljust(end - start, b"\0")[: end - start])
+    return value
+
+
 def cover_tracks() -> "ImportError | None":
     """Undo how this file came to run, and run the sitecustomize that it stands in for."""
-    here = os.environ.pop("PYTHONPATH")
+    here = remove_variable("PYTHONPATH")
     sys.path.remove(here)
     sys.path_importer_cache.pop(here, None)
     del sys.modules["sitecustomize"]
@@ -199,20 +223,20 @@ def cover_tracks() -> "ImportError | None":
     return None
 
 
-def register_exit() -> None:
+def register_exit() -> bool:
+    """Report whether the handler may exit early."""
     known = "atexit" in sys.modules
     import atexit
 
     if not known:
         del sys.modules["atexit"]
+    atexit.register(last_exit_handler)
     # Later versions may end a script differently, and an earlier handler would be skipped.
-    if sys.version_info < (3, 14) and atexit._ncallbacks() == 0:
-        atexit.register(exit_early)
+    return sys.version_info < (3, 14) and atexit._ncallbacks() == 1
 
 
 def start() -> Template:
     gate, last_capability, *modules = os.read(REQUESTS, 1024).decode().split()
-    register_exit()
     for module in modules:
         __import__(module)
     return Template(int(gate), int(last_capability))
@@ -226,6 +250,7 @@ STREAMS = sys.stdout, sys.stderr
 template = None
 try:
     missing = cover_tracks()
+    may_exit_early = register_exit()
     serving = start()
     serving.serve()
 except BaseException as error:  # site would report it and go on to run main.py
