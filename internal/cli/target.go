@@ -70,6 +70,7 @@ func (t *target) registerServer(flags *pflag.FlagSet, without string) {
 // sandboxes for others.
 func (t *target) sizeFor(job *jobs.Job) {
 	sandboxes, language := &t.fleet.Sandboxes, cmp.Or(job.Language, jobs.DefaultLanguage)
+	t.fleet.OneJob = true
 	if !t.fleetFlags.Changed("warm") {
 		sandboxes.Warm = -1
 	}

@@ -39,6 +39,8 @@ type Config struct {
 	Worker     worker.Options
 	Sandboxes  backends.Options
 
+	// OneJob promises a single job, so a temporary folder may be kept in memory.
+	OneJob bool
 	// NoWorker makes a fleet that only reads and queues.
 	NoWorker bool
 	// Runner, if set, runs the jobs in place of a backend. No flag sets it.

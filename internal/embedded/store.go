@@ -39,7 +39,7 @@ type store struct {
 func (f *Fleet) openStore(cfg Config) (_ *store, err error) {
 	s := &store{dir: cfg.Data, signers: map[audit.Role]audit.Signer{}, queues: map[audit.Role]*queue.Queue{}}
 	if s.dir == "" {
-		if s.dir, err = os.MkdirTemp("", "mayfly-"); err != nil {
+		if s.dir, err = os.MkdirTemp(scratch(cfg.OneJob), "mayfly-"); err != nil {
 			return nil, fmt.Errorf("make a data folder: %w", err)
 		}
 		f.onClose(func() error { return os.RemoveAll(s.dir) })
@@ -74,6 +74,17 @@ func (f *Fleet) openStore(cfg Config) (_ *store, err error) {
 	return s, nil
 }
 
+// scratch returns where a temporary data folder goes, or "" for the usual place.
+// One job fits in memory, and making and removing its files on a disk can take
+// longer than running it.
+func scratch(oneJob bool) string {
+	const memory, ample, writable = "/dev/shm", 512 << 20, 2 // access(2)'s W_OK
+	if oneJob && os.Getenv("TMPDIR") == "" && syscall.Access(memory, writable) == nil && diskFree(memory) >= ample {
+		return memory
+	}
+	return ""
+}
+
 // startNATS starts a JetStream server that opens no port.
 func (f *Fleet) startNATS(dir string, durable bool, logger *slog.Logger) (*server.Server, error) {
 	broker, err := server.NewServer(&server.Options{
@@ -88,9 +99,11 @@ func (f *Fleet) startNATS(dir string, durable bool, logger *slog.Logger) (*serve
 	}
 	broker.SetLogger(natsLogger{logger, f.fail}, false, false)
 	f.onClose(func() error {
+		// Left to Shutdown, this would wait 50 ms to tell clients that have already gone.
+		err := broker.ShutdownJetStream()
 		broker.Shutdown()
 		broker.WaitForShutdown()
-		return nil
+		return err
 	})
 	broker.Start()
 	if err := context.Cause(f.failed); err != nil {
@@ -102,9 +115,11 @@ func (f *Fleet) startNATS(dir string, durable bool, logger *slog.Logger) (*serve
 	return broker, nil
 }
 
-func (s *store) diskFree() int64 {
+func (s *store) diskFree() int64 { return diskFree(s.dir) }
+
+func diskFree(dir string) int64 {
 	var disk syscall.Statfs_t
-	if syscall.Statfs(s.dir, &disk) != nil {
+	if syscall.Statfs(dir, &disk) != nil {
 		return 0
 	}
 	return max(0, int64(disk.Bavail*uint64(disk.Bsize))-diskMargin)
