@@ -3,9 +3,15 @@
 package native
 
 import (
+	"bytes"
+	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -13,6 +19,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/executor/conformance"
 	"github.com/mayfly-fleet/mayfly/executor/executortest"
+	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
 	"github.com/mayfly-fleet/mayfly/executor/native/rootfs"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -69,4 +76,45 @@ func conform(t *testing.T, cfg Config) {
 func TestConformance(t *testing.T) {
 	t.Run("templates on", func(t *testing.T) { conform(t, Config{}) })
 	t.Run("templates off", func(t *testing.T) { conform(t, Config{NoTemplates: true}) })
+	t.Run("rootless", func(t *testing.T) { asNobody(t, "-test.run=^TestConformance$/templates_on") })
+}
+
+// asNobody runs this test binary again as a plain user with a cgroup of its own.
+func asNobody(t *testing.T, args ...string) {
+	const nobody = 65534
+	dir, err := os.MkdirTemp("", "mayfly-test-") // nobody has no way into the test's own
+	must(t, err)
+	defer os.RemoveAll(dir)
+	must(t, os.Chown(dir, nobody, nobody))
+	for from, to := range map[string]string{"/proc/self/exe": "test", guest(t): "mayfly-guest"} {
+		program, err := os.ReadFile(from)
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(dir, to), program, 0o755))
+	}
+	tree, err := cgroup.Open("test-" + jobs.NewID())
+	must(t, err)
+	defer func() { must(t, tree.Close()) }()
+	group, err := tree.New("user", cgroup.Limits{})
+	must(t, err)
+	defer func() { must(t, group.Remove(t.Context())) }()
+
+	cmd := exec.Command("/bin/sh")
+	var script strings.Builder
+	for i, door := range group.Doors() {
+		file, err := os.Readlink(fmt.Sprint("/proc/self/fd/", door))
+		must(t, err)
+		must(t, exec.Command("chown", "-R", "65534", filepath.Dir(file)).Run())
+		entrance, err := os.OpenFile(file, os.O_WRONLY, 0)
+		must(t, err)
+		defer entrance.Close()
+		defer os.Remove(filepath.Join(filepath.Dir(file), "supervisor"))
+		cmd.ExtraFiles = append(cmd.ExtraFiles, entrance)
+		fmt.Fprintf(&script, "echo 0 >&%d; ", 3+i)
+	}
+	cmd.Args = append([]string{"sh", "-ec", script.String() + `exec ./test -test.v "$@"`, "sh"}, args...)
+	cmd.Dir, cmd.Env = dir, []string{"TMPDIR=" + dir}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	if out, err := cmd.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS: TestConformance/templates_on/limits/pids")) {
+		t.Errorf("%v\n%s", err, regexp.MustCompile(`(?m)^ *(===|--- PASS).*\n`).ReplaceAll(out, nil))
+	}
 }

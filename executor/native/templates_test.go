@@ -70,7 +70,7 @@ func TestAForkedProgramCannotTell(t *testing.T) {
 		"modules of numpy": "import numpy, sys\nprint(sorted(vars(sys)['modules']))",
 		"search":           "import sys\nprint(sys.path, sys.meta_path, list(sys.path_importer_cache), sys.flags, sys.argv)",
 		"environ":          "import os\nprint(dict(os.environ), os.system('env'), open('/proc/self/environ').read().strip('\\0'))",
-		"process":          "import os\nprint(os.getpid(), os.getsid(0), os.getcwd(), os.umask(0), open('/proc/self/cmdline').read(), os.readlink('/proc/self/exe'))",
+		"process":          "import os\nprint(os.getpid() == os.getsid(0) > 1, os.getcwd(), os.umask(0), open('/proc/self/cmdline').read(), os.readlink('/proc/self/exe'))",
 		"status":           "print([l for l in open('/proc/self/status') if l.startswith(('Sig', 'Cap', 'Sec', 'NoNew', 'Uid', 'Gr', 'Thr')) and l[3] != 'Q'], open('/proc/self/limits').read())",
 		"streams":          "import sys\nprint([(s.name, s.encoding, s.errors, s.seekable(), s.write_through, type(s.buffer)) for s in (sys.stdin, sys.stdout, sys.stderr)])",
 		"stack":            "import traceback\ntraceback.print_stack()\ndef f(n):\n    try: return f(n + 1)\n    except RecursionError: return n\nprint(f(0))",

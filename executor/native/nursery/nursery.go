@@ -22,12 +22,15 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/internal/rawfork"
 )
 
 type nursery struct {
 	Setup
-	masked []mask // what to hide in each sandbox's /proc
-	self   int    // a pidfd of this process
+	masked []mask                       // what to hide in each sandbox's /proc
+	self   int                          // a pidfd of this process
+	plans  map[blueprint]*rawfork.Child // the building thread's alone
 
 	mu       sync.Mutex  // held from a fork until its child is in controls
 	forked   sync.Cond   // there is a child to wait for
@@ -43,7 +46,7 @@ func Main() error {
 	// inherited as ignored would stay so.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 
-	n := &nursery{controls: map[int]int{}}
+	n := &nursery{controls: map[int]int{}, plans: map[blueprint]*rawfork.Child{}}
 	n.forked.L = &n.mu
 	if err := json.NewDecoder(os.Stdin).Decode(&n.Setup); err != nil {
 		return fmt.Errorf("read the set-up: %w", err)

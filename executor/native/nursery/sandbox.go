@@ -25,38 +25,64 @@ const (
 	initSecond
 )
 
-// build forks the PID 1 of a new sandbox. That never runs another program, and
+// build forks the PID 1 of a new sandbox.
+//
+// It keeps the calls for the next sandbox of the same size. After each fork, every
+// page that the nursery writes to has to be copied, so it writes to few.
+func (n *nursery) build(request []byte, fds []int) error {
+	diskMB, _ := binary.Uvarint(request)
+	want := blueprint{int64(diskMB), fds[0]}
+	if n.plans[want] == nil {
+		if len(n.plans) == maxPlans {
+			for _, c := range n.plans {
+				c.Release()
+			}
+			clear(n.plans)
+		}
+		n.plans[want] = n.plan(want)
+	}
+	c := n.plans[want]
+	return n.fork(func() (int, error) { return c.Start(Namespaces, initControl) }, -1)
+}
+
+const maxPlans = 32
+
+// blueprint is all that differs between the calls of two sandboxes.
+type blueprint struct {
+	diskMB  int64
+	control int
+}
+
+// plan lists the calls of a sandbox's PID 1. That never runs another program, and
 // stays outside the job's cgroup, so a job can neither starve it nor pay for it.
 // With every signal blocked, and none that kills reaching it from inside, all that
 // it does is reap orphans and kill on request.
-func (n *nursery) build(request []byte, fds []int) error {
-	diskMB, _ := binary.Uvarint(request)
-	var c rawfork.Child
-	defer c.Release()
-	c.Do(unix.SYS_DUP3, uintptr(fds[0]), initControl)
+func (n *nursery) plan(b blueprint) *rawfork.Child {
+	c := new(rawfork.Child)
+	c.Do(unix.SYS_DUP3, uintptr(b.control), initControl)
 	c.Do(unix.SYS_CLOSE_RANGE, initFirst, math.MaxUint32)
 
 	identity := fmt.Sprintf("%d %[1]d 1", interior.ProgramUID)
-	writeFile(&c, "/proc/self/setgroups", "deny")
-	writeFile(&c, "/proc/self/gid_map", identity)
-	writeFile(&c, "/proc/self/uid_map", identity)
+	writeFile(c, "/proc/self/setgroups", "deny")
+	writeFile(c, "/proc/self/gid_map", identity)
+	writeFile(c, "/proc/self/uid_map", identity)
 
-	mount(&c, "proc", "/proc", "proc", sealed, "")
+	mount(c, "proc", "/proc", "proc", sealed, "")
 	for _, m := range n.masked {
-		mount(&c, m.empty, m.path, "", unix.MS_BIND, "")
+		mount(c, m.empty, m.path, "", unix.MS_BIND, "")
 	}
-	for dir, options := range interior.Writable(int64(diskMB)) {
-		mount(&c, "tmpfs", dir, "tmpfs", plain, options)
+	for dir, options := range interior.Writable(b.diskMB) {
+		mount(c, "tmpfs", dir, "tmpfs", plain, options)
 	}
-	mount(&c, "devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666,max=16")
-	raiseLoopback(&c)
+	mount(c, "devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666,max=16")
+	raiseLoopback(c)
 
-	open(&c, jobs.Workspace, unix.O_PATH|unix.O_DIRECTORY)
+	open(c, jobs.Workspace, unix.O_PATH|unix.O_DIRECTORY)
 	c.Do(unix.SYS_PIDFD_OPEN, 1)
-	n.dropCapabilities(&c)
+	n.dropCapabilities(c)
 	c.Do(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0) // closes its memory and descriptors to the program
 	c.Handle(unix.SIGCHLD, rawfork.Ignore)        // the kernel then reaps for it
-	sendReady(&c, initFirst, initSecond)
+	sendReady(c, initFirst, initSecond)
 	c.Do(unix.SYS_CLOSE_RANGE, initFirst, math.MaxUint32)
 
 	const everyone = math.MaxUint32 // -1
@@ -66,7 +92,7 @@ func (n *nursery) build(request []byte, fds []int) error {
 	c.Do(unix.SYS_KILL, everyone, uintptr(unix.SIGKILL))
 	c.Do(unix.SYS_WAIT4, everyone, 0, unix.WALL) // returns when there is no child left
 	c.Do(unix.SYS_WRITE, initControl, order, 1)
-	return n.fork(func() (int, error) { return c.Start(Namespaces, initControl) }, -1)
+	return c
 }
 
 // dropCapabilities empties every set, which entering a user namespace has filled.
