@@ -88,7 +88,8 @@ func newStranger(t *testing.T) stranger {
 	return stranger{dir}
 }
 
-// mayfly needs root to become another user. Any other user stays itself.
+// mayfly needs root to become another user. Any other user stays itself, and may
+// have cgroups of its own.
 func (s stranger) mayfly(t *testing.T, home, stdin string, args ...string) ended {
 	p := prepare(t, strings.NewReader(stdin), args...)
 	p.Path, p.Dir = filepath.Join(s.dir, "mayfly"), s.dir
@@ -101,20 +102,25 @@ func (s stranger) mayfly(t *testing.T, home, stdin string, args ...string) ended
 
 func TestAnyUserCanRunAndIsToldWhatIsNotEnforced(t *testing.T) {
 	s := newStranger(t)
+	lacks := os.Geteuid() == 0 || strings.Contains(s.mayfly(t, "", "pass", "run", "-", "--json").stdout, `"memory_mb"`)
+	warnings := map[bool]int{true: 1}[lacks]
 	for _, home := range []string{"", s.dir + "/read-only", s.dir + "/read-only/missing"} {
 		got := s.mayfly(t, home, `{"code": "print(6 * 7)"}`+"\n"+`{"language": "bash", "code": "echo 42"}`, "batch", "-")
 		rows := decodeLines[row](t, got.stdout)
-		if got.code != 0 || len(rows) != 2 || strings.Count(got.stderr, "memory_mb") != 1 {
+		if got.code != 0 || len(rows) != 2 || strings.Count(got.stderr, "memory_mb") != warnings {
 			t.Fatalf("with home %q: %+v", home, got)
 		}
 		for _, r := range rows {
-			if r.Stdout != "42\n" || !slices.Contains(r.Unenforced, "memory_mb") {
+			if r.Stdout != "42\n" || slices.Contains(r.Unenforced, "memory_mb") != lacks {
 				t.Errorf("with home %q: %+v", home, r)
 			}
 		}
 		if left, _ := os.ReadDir(s.dir + "/tmp"); len(left) > 0 {
 			t.Errorf("left %v behind", left)
 		}
+	}
+	if !lacks {
+		return
 	}
 
 	data := "--data=" + s.dir + "/tmp/data"
