@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help build images test-images demo lint test test-all chaos bench
+.PHONY: help build images test-images demo lint test test-cgroup2 test-all chaos bench
 
 # Which packages `make test` runs, and further flags for `go test` and `mayfly bench`.
 PKGS ?= ./...
@@ -30,8 +30,7 @@ test-images: ## Build those and the images that the tests need
 	@$(TEST_ENGINE); scripts/images.sh --test
 
 demo: build ## Run examples/hello.py in a sandbox
-	@scripts/deps.sh demo
-	@$(ENGINE); scripts/images.sh; set -x; bin/mayfly run examples/hello.py </dev/null
+	bin/mayfly run examples/hello.py </dev/null
 
 lint: ## Run gofmt, go vet, golangci-lint and shellcheck
 	@scripts/deps.sh lint
@@ -41,14 +40,23 @@ lint: ## Run gofmt, go vet, golangci-lint and shellcheck
 test: test-images ## Run every package's tests with the race detector
 	@$(TEST_ENGINE); set -x; CGO_ENABLED=1 go test -race -count=1 -timeout=$(TEST_TIMEOUT) $(TESTFLAGS) $(PKGS)
 
+test-cgroup2: ## Run the native backend's tests on cgroup v2, in a QEMU guest
+	@scripts/deps.sh cgroup2
+	scripts/test-cgroup2.sh
+
 TEST_TIMEOUT = 15m
 test-all: TEST_TIMEOUT = 60m
 test-all: export MAYFLY_TEST_ALL = 1
-test-all: test ## The same with the full matrix, and a check of the private engine
+test-all: test test-cgroup2 ## Both, with the full matrix and a check of the private engine
 	@$(TEST_ENGINE); scripts/check-engine.sh
 
 chaos: test-images ## Run 1,000 jobs through a fleet under faults; SEED=N repeats a schedule
 	@$(TEST_ENGINE); set -x; MAYFLY_TEST_ALL=1 MAYFLY_TEST_SEED=$(SEED) go test -count=1 -timeout=30m -run '^TestChaos$$' -v ./integration
 
-bench: build images ## Run the benchmark
-	@$(ENGINE); set -x; bin/mayfly bench $(BENCHFLAGS)
+ifeq ($(BACKEND),native)
+bench: build
+	bin/mayfly bench --backend native $(BENCHFLAGS)
+else
+bench: build images ## Run the benchmark; BACKEND=native needs no Docker
+	@$(ENGINE); set -x; bin/mayfly bench $(addprefix --backend=,$(BACKEND)) $(BENCHFLAGS)
+endif
