@@ -4,9 +4,7 @@ import os
 import platform
 import socket
 
-import numpy
-
-print(f"Hello from Python {platform.python_version()} with numpy {numpy.__version__}.")
+print(f"Hello from Python {platform.python_version()}.")
 print("user id:           ", os.getuid())
 print("working folder:    ", os.getcwd())
 print("root is read-only: ", bool(os.statvfs("/").f_flag & os.ST_RDONLY))

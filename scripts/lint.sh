@@ -42,6 +42,9 @@ check() {
 }
 check gofmt formatted
 check shellcheck shellcheck -x scripts/*.sh deploy/images/*.sh .ci/run
+mapfile -t python < <(git ls-files '*.py')
+check flake8 flake8 --max-line-length=120 "${python[@]}"
+check mypy mypy --strict --cache-dir=/dev/null "${python[@]}"
 check "go vet" go vet ./...
 check golangci-lint golangci-lint run --allow-parallel-runners ./...
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

@@ -74,9 +74,10 @@ print('standing')`), want{stdout: "standing\n"}},
 	{"stop everything", limited(jobs.Limits{TimeoutMS: 1000}, bash("kill -STOP 1 -1; kill -STOP 0")), want{status: jobs.Timeout}},
 	{"squeeze PID 1", python(`
 import os, resource
-for squeeze in (lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)), lambda: os.setpriority(os.PRIO_PROCESS, 1, 19)):
+for squeeze in (lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)), lambda: os.sched_setaffinity(1, os.sched_getaffinity(0)),
+                lambda: os.setpriority(os.PRIO_PROCESS, 1, 19), lambda: os.setpriority(os.PRIO_USER, 0, 19)):
     try: squeeze()
-    except OSError: print('refused')`), want{stdout: "refused\nrefused\n"}},
+    except OSError: print('refused')`), want{stdout: "refused\nrefused\nrefused\nrefused\n"}},
 	{"use up threads, then write", fed("x", limited(jobs.Limits{Pids: 24, OutputBytes: 8 << 20}, python(`
 import os, sys, threading
 try:

@@ -17,7 +17,9 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/conformance"
+	"github.com/mayfly-fleet/mayfly/executor/docker"
 	"github.com/mayfly-fleet/mayfly/executor/executortest"
 	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
 	"github.com/mayfly-fleet/mayfly/executor/native/rootfs"
@@ -48,7 +50,9 @@ func guest(t testing.TB) string {
 func open(t testing.TB, cfg Config) *Backend {
 	t.Helper()
 	cfg.Owner, cfg.GuestPath = "test-"+jobs.NewID(), guest(t)
-	cfg.Roots = rootfs.New(rootfs.Config{CacheDir: t.TempDir()})
+	if cfg.Roots == nil {
+		cfg.Roots = rootfs.New(rootfs.Config{CacheDir: t.TempDir()})
+	}
 	cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug}))
 	b, err := New(t.Context(), cfg)
 	must(t, err)
@@ -63,9 +67,9 @@ func open(t testing.TB, cfg Config) *Backend {
 	return b
 }
 
-func conform(t *testing.T, cfg Config) {
+func conform(t *testing.T, cfg Config, languages map[string]executor.Language) {
 	b := open(t, cfg)
-	conformance.Run(t, conformance.Config{Backend: b, Isolation: jobs.Container, Sabotage: map[string]func(*testing.T, string){
+	conformance.Run(t, conformance.Config{Backend: b, Languages: languages, Isolation: jobs.Container, Sabotage: map[string]func(*testing.T, string){
 		"kill": func(t *testing.T, id string) {
 			s, _ := b.live.Load(id)
 			must(t, unix.PidfdSendSignal(s.(*sandbox).held[pidfdAt], unix.SIGKILL, nil, 0))
@@ -74,8 +78,19 @@ func conform(t *testing.T, cfg Config) {
 }
 
 func TestConformance(t *testing.T) {
-	t.Run("templates on", func(t *testing.T) { conform(t, Config{}) })
-	t.Run("templates off", func(t *testing.T) { conform(t, Config{NoTemplates: true}) })
+	t.Run("templates on", func(t *testing.T) { conform(t, Config{}, nil) })
+	t.Run("templates off", func(t *testing.T) { conform(t, Config{NoTemplates: true}, nil) })
+	t.Run("off the engine's images", func(t *testing.T) {
+		engine, err := docker.NewImages()
+		must(t, err)
+		defer engine.Close()
+		languages := executor.DefaultLanguages()
+		for name, lang := range languages {
+			lang.Image = lang.BuiltImage
+			languages[name] = lang
+		}
+		conform(t, Config{Roots: rootfs.New(rootfs.Config{CacheDir: t.TempDir(), Engine: engine})}, languages)
+	})
 	t.Run("rootless", func(t *testing.T) { asNobody(t, "-test.run=^TestConformance$/templates_on") })
 }
 

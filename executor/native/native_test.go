@@ -60,10 +60,11 @@ func TestEachSandboxHasEveryNamespaceToItself(t *testing.T) {
 func TestWhatAProgramSeesOfTheHost(t *testing.T) {
 	p := startPython(t, Config{})
 	for code, want := range map[string]string{
-		"print([os.listdir(d) for d in ('/home', '/root', '/sys')], os.path.exists('/etc/shadow'))":   "[[], [], []] False",
-		"print({line.split(':')[2] for line in open('/proc/self/cgroup')})":                           `{'/\n'}`,
-		"print(repr(open('/proc/keys').read()), bool(os.statvfs('/proc/sys').f_flag & os.ST_RDONLY))": "'' True",
-		"print(os.uname().nodename, os.isatty(os.openpty()[1]))":                                      "sandbox True",
+		"print([os.listdir(d) for d in ('/home', '/root', '/sys')], os.path.exists('/etc/shadow'))":             "[[], [], []] False",
+		"print({line.split(':')[2] for line in open('/proc/self/cgroup')})":                                     `{'/\n'}`,
+		"print(repr(open('/proc/keys').read()), bool(os.statvfs('/proc/sys').f_flag & os.ST_RDONLY))":           "'' True",
+		"print(os.uname().nodename, os.isatty(os.openpty()[1]))":                                                "sandbox True",
+		"print(sum(libc.inotify_init() > 0 for _ in range(8)), resource.getrlimit(resource.RLIMIT_SIGPENDING))": "4 (1024, 1024)",
 		// The two calls that the inherited filter lets through.
 		"print(libc.setns(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 0), libc.unshare(0x02000000), libc.setns(0, 0), ctypes.get_errno() == 38)": "-1 -1 -1 True",
 	} {

@@ -26,7 +26,7 @@ func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (out executor.O
 	if len(cmd.Args) == 0 {
 		return out, errors.New("the command is empty")
 	}
-	r := run{sandbox: s, cmd: cmd, killsBefore: s.kills}
+	r := run{sandbox: s, cmd: cmd}
 	if r.process, err = s.processFor(ctx, cmd); err != nil {
 		if memory, _ := s.group.Memory(); memory.OwnLimit && memory.Kills > s.kills { // the job's files left it no room to start
 			return executor.Outcome{Exceeded: executor.MemoryLimit}, nil
@@ -66,7 +66,8 @@ func (s *sandbox) processFor(ctx context.Context, cmd executor.Command) (*proces
 	p := s.forked
 	if p != nil && (!forkable || p.module != module || readable(p.control.File)) { // the last if it or its template has died
 		p.discard(ctx)
-		p = nil
+		memory, _ := s.group.Memory()  // if it cannot be read, the run fails on that
+		p, s.kills = nil, memory.Kills // the node may have killed it, before the job came
 	}
 	if p == nil && forkable {
 		p = s.fork(ctx, module)
@@ -81,11 +82,10 @@ func (s *sandbox) processFor(ctx context.Context, cmd executor.Command) (*proces
 // run is one program's time in a sandbox.
 type run struct {
 	*sandbox
-	cmd         executor.Command
-	process     *process
-	started     time.Time
-	cpuBefore   time.Duration
-	killsBefore int64
+	cmd       executor.Command
+	process   *process
+	started   time.Time
+	cpuBefore time.Duration
 }
 
 // supervise lets the program run, and returns when none of its processes is left.
@@ -107,7 +107,7 @@ func (r *run) supervise(ctx context.Context) (out executor.Outcome, err error) {
 		sweepErr = waitErr
 	}
 	memory, memoryErr := r.group.Memory()
-	r.kills = memory.Kills
+	defer func() { r.kills = memory.Kills }()
 	r.measure(&out, cmp.Or(exit, new(nursery.Exit)), memory)
 	if err = cmp.Or(err, sweepErr, memoryErr); err != nil {
 		return out, err
@@ -177,7 +177,7 @@ func (r *run) judge(out *executor.Outcome, status unix.WaitStatus, memory cgroup
 	} else {
 		out.ExitCode = status.ExitStatus()
 	}
-	switch killed := memory.Kills > r.killsBefore; {
+	switch killed := memory.Kills > r.kills; {
 	case killed && !memory.OwnLimit:
 		return errors.New("the node ran out of memory, and killed a process of the job's")
 	case killed && status != 0: // a program that survives the loss of a child has coped

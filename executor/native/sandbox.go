@@ -59,8 +59,6 @@ func (s *sandbox) start(ctx context.Context, root *root) (err error) {
 	}
 	if s.held, err = s.control.awaitReady(ctx); err != nil {
 		return fmt.Errorf("build a sandbox: %w", err)
-	} else if len(s.held) <= pidfdAt {
-		return errors.New("build a sandbox: the worker has run out of descriptors")
 	}
 	s.swept = make(chan struct{}, 1)
 	go s.listen()

@@ -19,13 +19,14 @@ EXIT_SIZE, STATUS_AT, USAGE_AT = 152, 4, 8
 
 NEWPID, NEWCGROUP = 0x20000000, 0x02000000
 NEW_OTHERS = 0x10000000 | 0x00020000 | 0x40000000 | 0x08000000 | 0x04000000  # user, mount, net, IPC, UTS
-PR_CAPBSET_DROP, CAPABILITY_VERSION, POLLIN = 24, 0x20080522, 1
+PR_CAPBSET_DROP, CAPABILITY_VERSION, POLLIN, MSG_CTRUNC = 24, 0x20080522, 1, 8
+SYS_PIDFD_OPEN, SYS_CLOSE_RANGE = 434, 436  # not every build of Python has its own
 
 
 class Template:
     """The interpreter before any job. Its own imports stay out of sys.modules."""
 
-    def __init__(self, gate: int, last_capability: int) -> None:
+    def __init__(self, gate: int, last_capability: int, signals: int) -> None:
         modules, finders = set(sys.modules), set(sys.path_importer_cache)
         import _socket
         import ctypes
@@ -38,7 +39,7 @@ class Template:
         for name in set(sys.path_importer_cache) - finders:
             del sys.path_importer_cache[name]
         self.ctypes, self.gc, self.resource = ctypes, gc, resource
-        self.gate, self.capabilities = gate, range(last_capability + 1)
+        self.gate, self.capabilities, self.signals = gate, range(last_capability + 1), signals
         self.libc = ctypes.PyDLL(None, use_errno=True)
         self.requests = _socket.socket(fileno=REQUESTS)
         self.rights_size = _socket.CMSG_SPACE(4 * MAX_FDS)
@@ -46,16 +47,17 @@ class Template:
         self.children: dict[int, tuple[int, int]] = {}  # by pidfd: the pid and its control socket
 
         # Looked up and built once, so that a child touches fewer pages.
-        self.setns, self.unshare = self.libc.setns, self.libc.unshare
+        self.setns, self.unshare, self.syscall = self.libc.setns, self.libc.unshare, self.libc.syscall
         self.prctl, self.capset, self.exit = self.libc.prctl, self.libc.capset, self.libc.exit
         self.no_capabilities = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
         self.report = ctypes.create_string_buffer(EXITED, EXIT_SIZE)
         self.report_fields = ctypes.byref(self.report, STATUS_AT), 0, ctypes.byref(self.report, USAGE_AT)
 
-    def check(self, result: int) -> None:
+    def check(self, result: int) -> int:
         if result == -1:
             number = self.ctypes.get_errno()
             raise OSError(number, os.strerror(number))
+        return result
 
     def serve(self) -> None:
         """Fork a child for each request. Return only in a child."""
@@ -63,6 +65,8 @@ class Template:
             raise RuntimeError("importing the module started threads, which a fork would lose")
         self.gc.collect()
         self.gc.freeze()  # a child's collections then leave the shared pages alone
+        self.blocks = sys.getallocatedblocks()
+        os.dup2(0, self.gate)  # so that nothing else ever gets the gate's number
         self.poll.register(REQUESTS, POLLIN)
         os.write(REQUESTS, READY)
         accepting = True
@@ -71,11 +75,15 @@ class Template:
                 if fd != REQUESTS:
                     self.reap(fd)
                     continue
-                processes, rights, _, _ = self.requests.recvmsg(32, self.rights_size)
+                processes, rights, flags, _ = self.requests.recvmsg(32, self.rights_size)
+                fds = memoryview(rights[0][2]).cast("i").tolist() if rights else []
                 if not processes:  # retired: see the last children out
                     self.poll.unregister(REQUESTS)
                     accepting = False
-                elif self.fork(memoryview(rights[0][2]).cast("i").tolist(), int(processes)):
+                elif flags & MSG_CTRUNC:  # closing the control socket says that it failed
+                    for received in fds:
+                        os.close(received)
+                elif self.fork(fds, int(processes)):
                     return
         os._exit(0)
 
@@ -97,7 +105,7 @@ class Template:
                     self.fail(control, error)
                     os._exit(1)
                 return True
-            pidfd = os.pidfd_open(pid)
+            pidfd = self.check(self.syscall(SYS_PIDFD_OPEN, pid, 0))
             self.children[pidfd] = pid, control
             self.poll.register(pidfd, POLLIN)
         for fd in fds[STDIN:]:
@@ -122,11 +130,12 @@ class Template:
             self.check(self.prctl(PR_CAPBSET_DROP, capability))
         self.check(self.capset(*self.no_capabilities))
         self.resource.setrlimit(self.resource.RLIMIT_NOFILE, (self.gate, self.gate))
+        self.resource.setrlimit(self.resource.RLIMIT_SIGPENDING, (self.signals, self.signals))
         if processes:
             self.resource.setrlimit(self.resource.RLIMIT_NPROC, (processes, processes))
         self.requests.detach()
         os.dup2(fds[CONTROL], REQUESTS)
-        os.closerange(REQUESTS + 1, self.gate + 1)
+        self.check(self.syscall(SYS_CLOSE_RANGE, REQUESTS + 1, -1, 0))
         refresh_modules()
 
         os.write(REQUESTS, READY)
@@ -161,9 +170,13 @@ def last_exit_handler() -> None:
     """
     if template is None:
         return
-    if may_exit_early and ran_to_its_end() and "gc" not in sys.modules and (sys.stdout, sys.stderr) == STREAMS:
-        if not any(map(may_finalize, template.gc.get_objects())) and flushed():
+    try:
+        if may_exit_early and ran_to_its_end() and leaves_nothing(template):
+            sys.stdout.flush()
+            sys.stderr.flush()
             template.exit(0)
+    except BaseException:  # the program has changed what this relies on
+        pass
     template.gc.unfreeze()  # or teardown would not collect __main__
 
 
@@ -173,29 +186,29 @@ def ran_to_its_end() -> bool:
     The interpreter removes two names from __main__ after the script, unless that
     raised SystemExit. Any other exception it leaves in sys.
     """
-    main = getattr(sys.modules.get("__main__"), "__dict__", {})
-    return "__builtins__" in main and "__file__" not in main and "__cached__" not in main and not hasattr(sys, "last_value")
+    names = vars(MAIN()).keys()
+    return names >= MAIN_NAMES and names.isdisjoint(("__file__", "__cached__")) and not hasattr(sys, "last_value")
 
 
-def flushed() -> bool:
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-    except (OSError, ValueError):
+def leaves_nothing(template: Template) -> bool:
+    """Report whether teardown would run none of the program's code, and write nothing."""
+    if "gc" in sys.modules or sys.gettrace() or sys.getprofile() or (sys.stdout, sys.stderr) != STREAMS:
         return False
-    return True
+    if sys.getallocatedblocks() > template.blocks + MAX_NEW_BLOCKS:
+        return False
+    return not any(map(may_finalize, template.gc.get_objects()))
 
 
 def may_finalize(thing: object) -> bool:
     """Report whether destroying thing, which the program made, could run any code."""
     kind = type(thing)
-    if kind in INERT:
+    if id(kind) in INERT:
         return False
     if issubclass(kind, WEAK):  # the standard library's ABCs clean up with _destroy
         callback = thing.__callback__  # type: ignore[attr-defined]
         return callback is not None and getattr(callback, "__name__", "") != "_destroy"
     classes = type.mro(thing) if issubclass(kind, type) else kind.__mro__  # type: ignore[arg-type]
-    return kind in PROXIES or any("__del__" in vars(base) for base in classes)
+    return issubclass(kind, PROXIES) or any("__del__" in vars(base) for base in classes)
 
 
 def remove_variable(name: str) -> str:
@@ -206,7 +219,8 @@ def remove_variable(name: str) -> str:
     with open("/proc/self/stat") as stat, open("/proc/self/mem", "r+b", buffering=0) as memory:
         start, end = map(int, stat.read().rpartition(")")[2].split()[47:49])
         memory.seek(start)
-        memory.write(b"".join(b"%s=%s\0" % item for item in os.environb.items()).ljust(end - start, b"\0")[: end - start])
+        block = b"".join(b"%s=%s\0" % item for item in os.environb.items())
+        memory.write(block.ljust(end - start, b"\0")[:end - start])
     return value
 
 
@@ -225,6 +239,8 @@ def cover_tracks() -> "ImportError | None":
 
 def register_exit() -> bool:
     """Report whether the handler may exit early."""
+    if sys.version_info < (3, 10):
+        raise RuntimeError("before Python 3.10, exit handlers go with the module that registered them")
     known = "atexit" in sys.modules
     import atexit
 
@@ -236,15 +252,18 @@ def register_exit() -> bool:
 
 
 def start() -> Template:
-    gate, last_capability, *modules = os.read(REQUESTS, 1024).decode().split()
+    gate, last_capability, signals, *modules = os.read(REQUESTS, 1024).decode().split()
     for module in modules:
         __import__(module)
-    return Template(int(gate), int(last_capability))
+    return Template(int(gate), int(last_capability), int(signals))
 
 
 weakref = sys.modules["_weakref"]
 WEAK, PROXIES = weakref.ReferenceType, (weakref.ProxyType, weakref.CallableProxyType)
-INERT = frozenset({dict, list, tuple, set, frozenset, type(start), type(len)})
+INERT = frozenset(map(id, (dict, list, tuple, set, frozenset, type(start), type(len))))
+MAIN = weakref.ref(sys.modules["__main__"])
+MAIN_NAMES = frozenset({"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__"})
+MAX_NEW_BLOCKS = 50_000  # looking through more would cost more than teardown, and memory too
 STREAMS = sys.stdout, sys.stderr
 
 template = None

@@ -36,6 +36,7 @@ var (
 	// startsFromFiles are variables through which a job's files could change how an
 	// interpreter starts.
 	startsFromFiles = []string{"PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_PRELOAD", "LD_LIBRARY_PATH"}
+	collector       = regexp.MustCompile(`\bgc\b`)
 	// steersImports finds code that may set up an import before it makes it.
 	steersImports = regexp.MustCompile(`environ|putenv|sys\.(path|modules|meta_path)|from sys import|__import__|addaudithook`)
 )
@@ -91,7 +92,10 @@ func (t *templates) choose(cmd executor.Command, files workspace) (module string
 		return "", false
 	}
 	const longest = 256 << 10 // of the code that is searched
-	plain := len(files.first) <= longest && !slices.ContainsFunc(files.names[1:], mayShadow) &&
+	if len(files.first) > longest || inspectsInterpreter(files.first) {
+		return "", false
+	}
+	plain := !slices.ContainsFunc(files.names[1:], mayShadow) &&
 		bytes.Contains(files.first, []byte("import")) && !steersImports.Match(files.first)
 	for _, candidate := range t.all {
 		wanted := candidate.module == "" || plain && bytes.Contains(files.first, []byte(candidate.module)) && candidate.imported.Match(files.first)
@@ -101,6 +105,13 @@ func (t *templates) choose(cmd executor.Command, files workspace) (module string
 		}
 	}
 	return "", false
+}
+
+// inspectsInterpreter reports whether code may look at the collector, the exit
+// handlers or every call, where it would find the template's doing.
+func inspectsInterpreter(code []byte) bool {
+	has := func(word string) bool { return bytes.Contains(code, []byte(word)) }
+	return has("settrace") || has("setprofile") || has("atexit._") || has("gc") && collector.Match(code)
 }
 
 // mayShadow reports whether a file could be imported in place of a library's.
@@ -139,10 +150,10 @@ func (t *templates) send(ctx context.Context, n *nest, module string, data []byt
 }
 
 func (t *templates) start(ctx context.Context, n *nest, one *template) error {
-	launch := nursery.Launch{Args: t.command.Args, Env: maps.Clone(t.command.Env)}
+	launch := nursery.Launch{Args: t.command.Args, Env: maps.Clone(t.command.Env), Template: true}
 	launch.Env["PYTHONPATH"] = nursery.HookDir
 	p, err := spawn(ctx, func(p *process, fds []int) error {
-		if err := p.control.send(fmt.Appendf(nil, "%d %d %s", n.setup.Gate, n.setup.LastCapability, one.module)); err != nil {
+		if err := p.control.send(fmt.Appendf(nil, "%d %d %d %s", n.setup.Gate, n.setup.LastCapability, nursery.PendingSignals, one.module)); err != nil {
 			return err
 		}
 		return n.request(launch, fds)

@@ -58,11 +58,12 @@ func TestAForkedProgramCannotTell(t *testing.T) {
 	}
 	const noisy = "class Noisy:\n    def __del__(self): print('finalized')\n"
 	programs := map[string]jobs.Job{
-		"shadowed module":  {Code: "import json\nprint(json.dumps)", Files: []jobs.File{{Path: "json.py", Content: "dumps = 'mine'"}}},
-		"shadowed beneath": {Code: "import json", Files: []jobs.File{{Path: "enum.py", Content: "raise SystemExit(9)"}}},
-		"arguments":        {Code: "import sys\nprint(sys.argv, sys.orig_argv)", Args: []string{"-x"}},
-		"environment":      {Code: "import sys\nprint(sys.flags.optimize, hash('a'))", Env: map[string]string{"PYTHONOPTIMIZE": "1", "PYTHONHASHSEED": "1"}},
-		"search path":      {Code: "pass", Env: map[string]string{"PYTHONPATH": "."}, Files: []jobs.File{{Path: "sitecustomize.py", Content: "print('early')"}}},
+		"shadowed module":   {Code: "import json\nprint(json.dumps)", Files: []jobs.File{{Path: "json.py", Content: "dumps = 'mine'"}}},
+		"shadowed beneath":  {Code: "import json", Files: []jobs.File{{Path: "enum.py", Content: "raise SystemExit(9)"}}},
+		"nearly all memory": {Code: "xs = [[] for _ in range(800_000)]", Limits: jobs.Limits{MemoryMB: 64}},
+		"arguments":         {Code: "import sys\nprint(sys.argv, sys.orig_argv)", Args: []string{"-x"}},
+		"environment":       {Code: "import sys\nprint(sys.flags.optimize, hash('a'))", Env: map[string]string{"PYTHONOPTIMIZE": "1", "PYTHONHASHSEED": "1"}},
+		"search path":       {Code: "pass", Env: map[string]string{"PYTHONPATH": "."}, Files: []jobs.File{{Path: "sitecustomize.py", Content: "print('early')"}}},
 	}
 	for name, code := range map[string]string{
 		"main":             "print(__name__, __file__, __spec__, __package__, type(__loader__), sorted(globals()))",
@@ -95,6 +96,13 @@ func TestAForkedProgramCannotTell(t *testing.T) {
 		"own stdout":       "import sys\nclass O:\n    def write(s, t): pass\n    def flush(s): sys.__stdout__.write('flushed')\nsys.stdout = O()",
 		"closed stdout":    "import sys\nsys.stdout.close()",
 		"own child":        "import os\nif os.fork(): print(os.wait()[1])",
+		"another main":     "import sys, types\nm = sys.modules['__main__'] = types.ModuleType('__main__')\nexec('import sys; sys.exit(3)', vars(m))",
+		"few globals":      "for n in [n for n in globals() if n != '__builtins__']: del globals()[n]\nraise SystemExit(3)",
+		"unhashable class": "class M(type):\n    def __eq__(a, b): return True\nclass C(metaclass=M): pass\nc = C(); f = open('/dev/stdout', 'w'); f.write('kept')",
+		"no exit handlers": "import atexit\natexit._clear(); f = open('/dev/stdout', 'w'); f.write('kept')",
+		"no stdout":        "import sys\ndel sys.stdout",
+		"tracer":           "import sys\nsys.settrace(lambda frame, *_: print(frame.f_code.co_name))",
+		"collector":        "import gc\nx = []\nprint(gc.get_freeze_count(), len(gc.get_referrers(x)))",
 		"set-up of numpy":  "import os\nos.environ['OPENBLAS_VERBOSE'] = '2'\nimport numpy",
 	} {
 		programs[name] = jobs.Job{Code: code}

@@ -58,7 +58,7 @@ var allowed = []group{
 		seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self`},
 	{"limits and scheduling", `
 		getrlimit setrlimit getrusage times getpriority getcpu ioprio_get
-		sched_yield sched_getaffinity sched_setaffinity sched_getparam sched_getattr
+		sched_yield sched_getaffinity sched_getparam sched_getattr
 		sched_getscheduler sched_get_priority_min sched_get_priority_max sched_rr_get_interval`},
 	{"clocks and timers", `
 		time gettimeofday clock_gettime clock_getres clock_nanosleep nanosleep alarm
@@ -78,6 +78,7 @@ var allowed = []group{
 const (
 	afUnix, afInet, afInet6, afNetlink = 1, 2, 10, 16
 	ipprotoTCP, ipprotoUDP             = 6, 17
+	prioProcess                        = 0
 	netlinkRoute                       = 0
 	personalityQuery                   = 0xffffffff
 
@@ -97,7 +98,8 @@ var restricted = []rule{
 	{"TCP and UDP on loopback", "socket", []test{oneOf(0, afInet, afInet6), oneOf(2, 0, ipprotoTCP, ipprotoUDP)}},
 	{"libc lists interfaces this way", "socket", []test{oneOf(0, afNetlink), oneOf(2, netlinkRoute)}},
 	{"the default personality only", "personality", []test{oneOf(0, 0, personalityQuery)}},
-	{"a program may lower its own priority, but not the guest's", "setpriority", []test{oneOf(1, 0)}},
+	{"a program may lower its own priority, but not the guest's", "setpriority", []test{oneOf(0, prioProcess), oneOf(1, 0)}},
+	{"any process's cores but PID 1's", "sched_setaffinity", []test{not(0, 1)}},
 	{"likewise", "sched_setscheduler", []test{oneOf(0, 0)}},
 	{"likewise", "sched_setparam", []test{oneOf(0, 0)}},
 }

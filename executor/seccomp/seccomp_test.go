@@ -70,7 +70,11 @@ func TestOnlyTheListedCallsPass(t *testing.T) {
 				want = allow
 			}
 			const odd = 0x7fffffff
-			if got := decide(t, goarch, table, call, odd, odd, odd); got != want {
+			first := uint32(odd)
+			if name == "prlimit64" || name == "sched_setaffinity" {
+				first = 1
+			}
+			if got := decide(t, goarch, table, call, first, odd, odd); got != want {
 				t.Errorf("%s: call %d (%s) gets %#x, want %#x", goarch, call, name, got, want)
 			}
 		}
@@ -98,6 +102,9 @@ func TestDecisions(t *testing.T) {
 		{"socket", []uint32{38, 5, 0}, eperm},         // AF_ALG
 		{"setpriority", []uint32{0, 0}, allow},
 		{"setpriority", []uint32{0, 1}, eperm},
+		{"setpriority", []uint32{2, 0}, eperm}, // all of the user's processes
+		{"clone", []uint32{0x8011}, eperm},     // a sibling
+		{"prlimit64", []uint32{0}, allow}, {"prlimit64", []uint32{2}, allow}, {"sched_setaffinity", []uint32{0}, allow},
 		{"clone3", nil, enosys}, {"ptrace", nil, enosys}, {"mount", nil, enosys}, {"bpf", nil, enosys},
 		{"keyctl", nil, enosys}, {"setns", nil, enosys}, {"userfaultfd", nil, enosys}, {"pidfd_getfd", nil, enosys},
 	} {

@@ -21,8 +21,9 @@ import (
 )
 
 type call struct {
-	trap uintptr
-	args [6]uintptr
+	trap  uintptr
+	args  [6]uintptr
+	vital bool // the child exits unless it returns something
 }
 
 // Child is a list of calls. The zero value is an empty one.
@@ -39,8 +40,16 @@ func (c *Child) Do(trap uintptr, args ...uintptr) {
 	c.calls = append(c.calls, next)
 }
 
-// Loop makes the calls that follow repeat, whatever they return, until the first
-// of them returns nothing or fails.
+// Await adds a read of one byte, and returns its address. If the other end has
+// closed, the child exits.
+func (c *Child) Await(fd int) uintptr {
+	received := c.Text("")
+	c.Do(unix.SYS_READ, uintptr(fd), received, 1)
+	c.calls[len(c.calls)-1].vital = true
+	return received
+}
+
+// Loop makes the calls that follow repeat, whether or not they fail.
 func (c *Child) Loop() { c.loop = len(c.calls) }
 
 // Pointer returns an address that stays valid until c is released.
@@ -144,7 +153,7 @@ func fork(flags uintptr, calls []call, loop int, report uintptr) (int, syscall.E
 			_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&failure)), 2, 0, 0, 0)
 			break
 		}
-		if i == loop && (result == 0 || errno != 0) {
+		if c.vital && (result == 0 || errno != 0) {
 			break
 		}
 		if i++; i == len(calls) {

@@ -4,7 +4,6 @@ package nursery
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 
@@ -16,12 +15,14 @@ import (
 
 // confineLauncher puts the launching thread under the filter that every program
 // and template inherits.
-func (n *nursery) confineLauncher() error { return rawfork.InstallFilter(n.Filter, 0) }
+func (n *nursery) confineLauncher() error {
+	if err := n.forkInto(n.self); err != nil { // so that nothing else ever gets the gate's number
+		return err
+	}
+	return rawfork.InstallFilter(n.Filter, 0)
+}
 
 func (n *nursery) launch(_ []byte, fds []int) error {
-	if len(fds) <= LaunchAt {
-		return errors.New("the nursery has run out of descriptors")
-	}
 	var launch Launch
 	if err := readJSON(fds[LaunchAt], &launch); err != nil {
 		return fmt.Errorf("read the command: %w", err)
@@ -30,7 +31,7 @@ func (n *nursery) launch(_ []byte, fds []int) error {
 	defer c.Release()
 	c.Do(unix.SYS_SETSID)
 	c.Streams([3]int(fds[StdinAt:]))
-	if len(fds) == SandboxAt {
+	if launch.Template {
 		return n.launchTemplate(&c, launch, fds[ControlAt])
 	}
 	return n.launchProgram(&c, launch, fds)
@@ -48,12 +49,13 @@ func (n *nursery) launchProgram(c *rawfork.Child, launch Launch, fds []int) erro
 	c.Do(unix.SYS_CHDIR, c.Text(jobs.Workspace))
 	n.dropCapabilities(c)
 	c.Limit(unix.RLIMIT_NOFILE, unix.Rlimit{Cur: gate, Max: gate})
+	c.Limit(unix.RLIMIT_SIGPENDING, unix.Rlimit{Cur: PendingSignals, Max: PendingSignals})
 	if launch.Processes > 0 {
 		c.Limit(unix.RLIMIT_NPROC, unix.Rlimit{Cur: launch.Processes, Max: launch.Processes})
 	}
 	c.Do(unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	c.Write(control, string(rune(Ready)))
-	c.Do(unix.SYS_READ, uintptr(control), c.Text(""), 1)
+	c.Await(control)
 	if err := c.Exec(launch.Args, n.Env, launch.Env); err != nil {
 		return err
 	}
@@ -62,7 +64,6 @@ func (n *nursery) launchProgram(c *rawfork.Child, launch Launch, fds []int) erro
 	if err != nil {
 		return err
 	}
-	defer Close(n.Gate)
 	if err = n.forkInto(fds[SandboxAt]); err == nil {
 		err = n.fork(func() (int, error) { return c.Start(0, control) }, kept)
 	}
@@ -84,7 +85,6 @@ func (n *nursery) launchTemplate(c *rawfork.Child, launch Launch, control int) e
 	if err := c.Exec(launch.Args, n.Env, launch.Env); err != nil {
 		return err
 	}
-	defer Close(n.Gate)
 	if err := n.forkInto(n.self); err != nil {
 		return err
 	}

@@ -30,6 +30,7 @@ type nursery struct {
 	Setup
 	masked []mask                       // what to hide in each sandbox's /proc
 	self   int                          // a pidfd of this process
+	shares []string                     // those of userShares that the kernel has
 	plans  map[blueprint]*rawfork.Child // the building thread's alone
 
 	mu       sync.Mutex  // held from a fork until its child is in controls
@@ -87,10 +88,15 @@ func serve(socket int, prepare func() error, handle func(request []byte, fds []i
 	for buffer := make([]byte, MaxMessage); err == nil; {
 		var request []byte
 		var fds []int
-		if request, fds, err = Receive(socket, buffer); len(fds) > 0 {
-			if err := handle(request, fds); err != nil {
-				_ = Send(fds[0], Failure(err)) // the worker may have stopped waiting
-			}
+		request, fds, err = Receive(socket, buffer)
+		var failure error
+		if errors.Is(err, errDescriptors) {
+			failure, err = err, nil
+		} else if len(fds) > 0 {
+			failure = handle(request, fds)
+		}
+		if failure != nil && len(fds) > 0 {
+			_ = Send(fds[0], Failure(failure)) // the worker may have stopped waiting
 		}
 		Close(fds...)
 	}

@@ -65,6 +65,10 @@ type Setup struct {
 	LastCapability int
 }
 
+// PendingSignals bounds a program's queued signals, which count against the
+// worker's user too.
+const PendingSignals = 1024
+
 // HookDir is under each sandbox's own /tmp, so only templates see it.
 const HookDir = "/tmp/hook"
 
@@ -72,6 +76,8 @@ const HookDir = "/tmp/hook"
 type Launch struct {
 	Args []string
 	Env  map[string]string
+	// Template is set for an interpreter that stays outside every sandbox.
+	Template bool
 	// Processes, if it is not zero, is set as RLIMIT_NPROC, for want of a cgroup.
 	Processes uint64
 }
@@ -137,7 +143,7 @@ func Send(socket int, data []byte, fds ...int) error {
 // with it. After the other end has closed, it returns [io.EOF].
 func Receive(socket int, buffer []byte) (message []byte, fds []int, err error) {
 	var rights [unix.SizeofCmsghdr + 4*maxFDs]byte
-	n, size, _, _, err := unix.Recvmsg(socket, buffer, rights[:], unix.MSG_CMSG_CLOEXEC)
+	n, size, flags, _, err := unix.Recvmsg(socket, buffer, rights[:], unix.MSG_CMSG_CLOEXEC)
 	switch {
 	case errors.Is(err, unix.EINTR):
 		return Receive(socket, buffer)
@@ -150,11 +156,17 @@ func Receive(socket int, buffer []byte) (message []byte, fds []int, err error) {
 		if err == nil {
 			fds, err = unix.ParseUnixRights(&unix.SocketControlMessage{Header: header, Data: data})
 		}
-		return buffer[:n], fds, err
-	default:
-		return buffer[:n], nil, nil
+		if err != nil {
+			return nil, nil, err
+		}
 	}
+	if flags&unix.MSG_CTRUNC != 0 {
+		err = errDescriptors
+	}
+	return buffer[:n], fds, err
 }
+
+var errDescriptors = errors.New("some descriptors could not be received; is the limit on open files too low?")
 
 // Close closes descriptors. Linux releases them whatever close returns.
 func Close(fds ...int) {

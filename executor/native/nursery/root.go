@@ -79,6 +79,11 @@ func (n *nursery) settle() error {
 		}
 	}
 	n.masked = masks(revealing)
+	for share := range userShares {
+		if _, err := os.Stat(share); err == nil {
+			n.shares = append(n.shares, share)
+		}
+	}
 	var err error
 	n.self, err = unix.PidfdOpen(1, 0)
 	return err

@@ -47,6 +47,13 @@ func (n *nursery) build(request []byte, fds []int) error {
 
 const maxPlans = 32
 
+// userShares bound what the kernel counts for each user, and so charges to the
+// worker's. Without them one job could leave none for the others.
+var userShares = map[string]string{
+	"/proc/sys/user/max_inotify_instances": "4",
+	"/proc/sys/user/max_inotify_watches":   "1024",
+}
+
 // blueprint is all that differs between the calls of two sandboxes.
 type blueprint struct {
 	diskMB  int64
@@ -66,6 +73,9 @@ func (n *nursery) plan(b blueprint) *rawfork.Child {
 	writeFile(c, "/proc/self/setgroups", "deny")
 	writeFile(c, "/proc/self/gid_map", identity)
 	writeFile(c, "/proc/self/uid_map", identity)
+	for _, share := range n.shares {
+		writeFile(c, share, userShares[share])
+	}
 
 	mount(c, "proc", "/proc", "proc", sealed, "")
 	for _, m := range n.masked {
@@ -86,9 +96,8 @@ func (n *nursery) plan(b blueprint) *rawfork.Child {
 	c.Do(unix.SYS_CLOSE_RANGE, initFirst, math.MaxUint32)
 
 	const everyone = math.MaxUint32 // -1
-	order := c.Text("")
 	c.Loop()
-	c.Do(unix.SYS_READ, initControl, order, 1)
+	order := c.Await(initControl)
 	c.Do(unix.SYS_KILL, everyone, uintptr(unix.SIGKILL))
 	c.Do(unix.SYS_WAIT4, everyone, 0, unix.WALL) // returns when there is no child left
 	c.Do(unix.SYS_WRITE, initControl, order, 1)
