@@ -1,8 +1,8 @@
 """Turn an interpreter that is starting into a template, and fork programs from it.
 
 The nursery runs `python3 main.py` with this file as its sitecustomize. The template
-never returns from that import. Each child does, once it is in its sandbox and the
-job's files are there, and the interpreter goes on to run main.py as it always would.
+stops just before it would open main.py. Each child carries on, once it is in its
+sandbox and the job's files are there, and the interpreter runs main.py as it always would.
 
 The requests, and the answers on each child's control socket, are those of package
 nursery. The template gets descriptors and nothing else, so no job's data is in the
@@ -11,6 +11,10 @@ memory that later children inherit.
 
 import os
 import sys
+
+TYPE_CHECKING = False  # importing typing would show
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 REQUESTS = 3
 CONTROL, STDIN, SANDBOX, DOORS, MAX_FDS = 0, 1, 5, 6, 16
@@ -251,30 +255,49 @@ def register_exit() -> bool:
     return sys.version_info < (3, 14) and atexit._ncallbacks() == 1
 
 
-def start() -> Template:
-    gate, last_capability, signals, *modules = os.read(REQUESTS, 1024).decode().split()
-    for module in modules:
-        __import__(module)
-    return Template(int(gate), int(last_capability), int(signals))
+def become_template(path: str) -> "NoReturn":
+    """Act as the last of sys.path_hooks, which are asked whether the script is a folder or an archive.
+
+    That is the last Python code to run before the script is opened, so a child has
+    nothing of the start-up left to do.
+    """
+    global template
+    if path == SCRIPT:
+        sys.path_hooks.remove(become_template)
+        try:
+            gate, last_capability, signals, *modules = os.read(REQUESTS, 1024).decode().split()
+            for module in modules:
+                __import__(module)
+            serving = Template(int(gate), int(last_capability), int(signals))
+            serving.serve()
+        except BaseException as error:
+            give_up(error)
+        template = serving
+    raise ImportError
+
+
+def give_up(error: BaseException) -> "NoReturn":
+    """Tell the worker, where the interpreter would print the error and go on."""
+    os.write(REQUESTS, FAILED + repr(error).encode()[:200])
+    os._exit(1)
 
 
 weakref = sys.modules["_weakref"]
 WEAK, PROXIES = weakref.ReferenceType, (weakref.ProxyType, weakref.CallableProxyType)
-INERT = frozenset(map(id, (dict, list, tuple, set, frozenset, type(start), type(len))))
+INERT = frozenset(map(id, (dict, list, tuple, set, frozenset, type(give_up), type(len))))
 MAIN = weakref.ref(sys.modules["__main__"])
 MAIN_NAMES = frozenset({"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__"})
 MAX_NEW_BLOCKS = 50_000  # looking through more would cost more than teardown, and memory too
 STREAMS = sys.stdout, sys.stderr
 
-template = None
+SCRIPT = os.path.join(os.getcwd(), sys.argv[0])
+
+template: "Template | None" = None  # set in a child
 try:
     missing = cover_tracks()
     may_exit_early = register_exit()
-    serving = start()
-    serving.serve()
-except BaseException as error:  # site would report it and go on to run main.py
-    os.write(REQUESTS, FAILED + repr(error).encode()[:200])
-    os._exit(1)
-template = serving
+except BaseException as error:
+    give_up(error)
+sys.path_hooks.append(become_template)
 if missing:
     raise missing

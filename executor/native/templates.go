@@ -91,8 +91,11 @@ func (t *templates) choose(cmd executor.Command, files workspace) (module string
 		!slices.Equal(cmd.Args, t.command.Args) || !maps.Equal(cmd.Env, t.command.Env) {
 		return "", false
 	}
-	const longest = 256 << 10 // of the code that is searched
-	if len(files.first) > longest || inspectsInterpreter(files.first) {
+	const (
+		longest = 256 << 10    // of the code that is searched
+		zipEnd  = "PK\x05\x06" // the template has already decided that the script is no archive
+	)
+	if len(files.first) > longest || bytes.Contains(files.first, []byte(zipEnd)) || inspectsInterpreter(files.first) {
 		return "", false
 	}
 	plain := !slices.ContainsFunc(files.names[1:], mayShadow) &&

@@ -46,6 +46,8 @@ type Config struct {
 		Offer() queue.Offer
 		Ready() error
 	}
+	// LanesInMemory is as in [queue.Layout].
+	LanesInMemory bool
 	// DiskFree, if set, returns the bytes free on the disk that holds the log.
 	DiskFree func() int64
 }
@@ -85,7 +87,7 @@ func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
 
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return d, cfg.Queue.Provision(ctx, queue.Layout{Replicas: cfg.Replicas, MaxBytes: cfg.MaxStorage})
+	return d, cfg.Queue.Provision(ctx, queue.Layout{Replicas: cfg.Replicas, MaxBytes: cfg.MaxStorage, LanesInMemory: cfg.LanesInMemory})
 }
 
 func (d *Dispatcher) setRules(rules *config.Config) {

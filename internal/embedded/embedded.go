@@ -106,6 +106,7 @@ func (f *Fleet) start(ctx context.Context, cfg Config) error {
 	front := dispatcher.Config{
 		Options: cfg.Dispatcher, Name: store.signers[audit.Dispatcher].Node, Queue: store.queues[audit.Dispatcher],
 		Quotas: store.quotas, Tracer: tracer, Logger: cfg.Logger, Rules: rules, RulesPath: cfg.ConfigPath, DiskFree: store.diskFree,
+		LanesInMemory: true, // on disk they would double the syncs of a job
 	}
 	var w *worker.Worker
 	if !cfg.NoWorker {

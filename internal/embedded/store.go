@@ -92,7 +92,7 @@ func (f *Fleet) startNATS(dir string, durable bool, logger *slog.Logger) (*serve
 		JetStream: true, StoreDir: dir, SyncAlways: durable,
 		// The dispatcher keeps within the disk. NATS's own default follows the free
 		// space at each start, and could refuse to open a store that it made itself.
-		JetStreamMaxStore: math.MaxInt64 / 2, JetStreamMaxMemory: 64 << 20,
+		JetStreamMaxStore: math.MaxInt64 / 2, JetStreamMaxMemory: 1 << 30,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start JetStream: %w", err)

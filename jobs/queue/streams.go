@@ -25,6 +25,9 @@ const DefaultMaxBytes = 64 << 30
 type Layout struct {
 	Replicas int   // 1 for new streams
 	MaxBytes int64 // for a new log, DefaultMaxBytes halved until the server accepts it
+	// LanesInMemory is for a server that never outlives its one dispatcher, which
+	// restores the lanes from the log as it starts.
+	LanesInMemory bool
 }
 
 // Provision creates the streams, or brings them in line with layout, and then
@@ -61,14 +64,14 @@ func (q *Queue) provision(ctx context.Context, layout Layout) error {
 	switch existing, err := q.js.Stream(ctx, LogStream); {
 	case err == nil:
 		now := existing.CachedInfo().Config
-		layout = Layout{cmp.Or(layout.Replicas, now.Replicas), cmp.Or(layout.MaxBytes, now.MaxBytes)}
+		layout.Replicas, layout.MaxBytes = cmp.Or(layout.Replicas, now.Replicas), cmp.Or(layout.MaxBytes, now.MaxBytes)
 		if used := int64(existing.CachedInfo().State.Bytes); layout.MaxBytes < now.MaxBytes && layout.MaxBytes < used {
 			// JetStream would make the log fit by dropping its oldest records.
 			return fmt.Errorf("%w: it holds %d bytes, which is more than --max-storage; lower --retention first", ErrFull, used)
 		}
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		shrink = layout.MaxBytes == 0
-		layout = Layout{cmp.Or(layout.Replicas, 1), cmp.Or(layout.MaxBytes, DefaultMaxBytes)}
+		layout.Replicas, layout.MaxBytes = cmp.Or(layout.Replicas, 1), cmp.Or(layout.MaxBytes, DefaultMaxBytes)
 	default:
 		return err
 	}
@@ -106,8 +109,13 @@ func logConfig(layout Layout) jetstream.StreamConfig {
 // laneConfig admits one ticket for each job and lane, which makes releasing
 // idempotent.
 func laneConfig(layout Layout) jetstream.StreamConfig {
+	storage := jetstream.FileStorage
+	if layout.LanesInMemory {
+		storage = jetstream.MemoryStorage
+	}
 	return jetstream.StreamConfig{
 		Name:                 LaneStream,
+		Storage:              storage,
 		Subjects:             []string{lanePrefix + "*.*"},
 		Replicas:             layout.Replicas,
 		Retention:            jetstream.WorkQueuePolicy,
