@@ -67,6 +67,11 @@ test)
 	need_builder
 	need redis-server
 	need systemd-analyze systemd
+	need bwrap bubblewrap
+	need nsenter util-linux
+	need prlimit util-linux
+	# The native backend runs the host's own Python.
+	/usr/bin/python3 -c 'import numpy' 2>/dev/null || need python3-numpy
 	need cc gcc libc6-dev # for the race detector
 	;;
 cgroup2)
@@ -74,7 +79,11 @@ cgroup2)
 	need mmdebstrap
 	need mke2fs e2fsprogs
 	;;
-lint) need shellcheck ;;
+lint)
+	need shellcheck
+	need flake8
+	need mypy
+	;;
 *) die "usage: deps.sh build | demo | test | cgroup2 | lint" ;;
 esac
 

@@ -97,7 +97,7 @@ func TestConformance(t *testing.T) {
 // asNobody runs this test binary again as a plain user with a cgroup of its own.
 func asNobody(t *testing.T, args ...string) {
 	const nobody = 65534
-	dir, err := os.MkdirTemp("", "mayfly-test-") // nobody has no way into the test's own
+	dir, err := os.MkdirTemp("", "mayfly-test-") //nolint:usetesting // nobody has no way into the test's own
 	must(t, err)
 	defer os.RemoveAll(dir)
 	must(t, os.Chown(dir, nobody, nobody))

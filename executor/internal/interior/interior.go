@@ -9,6 +9,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
+// What a program finds.
 const (
 	// ProgramUID is the program's user and group, and GuestUID the guest's user.
 	// Both fit the 65,536 ids of a remapped engine, and no distribution gives them to
