@@ -18,7 +18,7 @@ mapfile -t flags <flags
 status=0
 for binary in *.test; do
 	echo "== ${binary%.test}"
-	"./$binary" -test.v -test.timeout=25m "${flags[@]}" 2>&1 | tee /tmp/output | grep --line-buffered -v '^=== ' || status=$?
+	"./$binary" -test.v -test.timeout=25m "${flags[@]}" 2>&1 | tee /tmp/output | grep --line-buffered -Ev '^=== (PAUSE|CONT|NAME|RUN.*/.*/.*/)' || status=$?
 	if ((status == 0)) && ! grep -q '^--- PASS' /tmp/output; then
 		echo "No test ran."
 		status=1

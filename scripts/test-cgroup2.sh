@@ -72,16 +72,17 @@ pack() {
 		[[ $name != native ]] || go build -ldflags='-s -w' -o "$dir/" ./cmd/mayfly-guest
 	done
 	cp scripts/cgroup2-guest.sh "$dir/run"
-	printf '%s\n' "-test.run=${MAYFLY_TEST_RUN:-}" "-test.skip=${MAYFLY_TEST_SKIP-^TestConformance$/off|rootless}" >"$dir/flags"
+	printf '%s\n' "-test.run=${MAYFLY_TEST_RUN:-}" "-test.skip=${MAYFLY_TEST_SKIP-^TestConformance$/(off|rootless)}" >"$dir/flags"
 	tar -cf "$scratch/tests.tar" --owner=0 --group=0 --mode=a+rX -C "$dir" .
 	truncate -s %1M "$scratch/tests.tar"
 }
 
 # boot DIR runs the guest, and prints what its tests do.
 boot() {
-	local accel=(-accel tcg -cpu qemu64) disk disks=() n=0
+	# The emulator translates a program anew for each address at which it is loaded.
+	local accel=(-accel tcg -cpu qemu64) tuning=norandmaps disk disks=() n=0
 	if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
-		accel=(-accel kvm -cpu host)
+		accel=(-accel kvm -cpu host) tuning=
 	fi
 	truncate -s 512M "$scratch/swap"
 	for disk in "$1/disk" "$scratch/tests.tar" "$scratch/swap"; do
@@ -92,8 +93,8 @@ boot() {
 	TMPDIR=$scratch timeout --foreground "${minutes}m" qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot \
 		"${accel[@]}" -smp 2 -m 3G -device nvme,serial=mayfly "${disks[@]}" \
 		-serial "file:$scratch/console" -serial stdio -kernel "$1/kernel" \
-		-append "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 loglevel=4 mitigations=off cryptomgr.notests \
-			cgroup_no_v1=all init=/lib/systemd/systemd systemd.unit=tests.service" </dev/null
+		-append "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 loglevel=4 mitigations=off cryptomgr.notests $tuning \
+			cgroup_no_v1=all init=/lib/systemd/systemd systemd.unit=tests.service systemd.show_status=no" </dev/null
 }
 
 guest=$cache/$({ echo "$packages $(os_release VERSION_CODENAME)" && declare -f build_guest; } | digest | cut -c-16)
