@@ -131,6 +131,7 @@ func TestRemoveKillsStragglers(t *testing.T) {
 	if in := contents(fmt.Sprint("/proc/", cmd.Process.Pid), "cgroup"); strings.Count(in, "/job\n") != len(g.Doors()) {
 		t.Errorf("after %d doors the program is in\n%s", len(g.Doors()), in)
 	}
+	must(t, tree.branches[0].mkdir("job/inner"))
 	must(t, g.Remove(t.Context()))
 	wantKilled(t, cmd)
 	wantDirs(t, tree, "job", false)

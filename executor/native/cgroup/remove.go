@@ -29,12 +29,29 @@ func (b *branch) remove(ctx context.Context, name string) error {
 		if err := b.kill(name); err != nil && !isGone(err) {
 			return err
 		}
+		if err := b.removeChildren(ctx, name); err != nil {
+			return err
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", err, context.Cause(ctx))
 		}
 	}
+}
+
+// removeChildren removes the cgroups that were made inside a delegated group.
+func (b *branch) removeChildren(ctx context.Context, name string) error {
+	entries, _ := os.ReadDir(filepath.Join(b.path, name)) // the next rmdir tells if it is gone
+	for _, entry := range entries {
+		if !entry.IsDir() {
+			continue
+		}
+		if err := b.remove(ctx, name+"/"+entry.Name()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // kill sends SIGKILL to a group's processes. Without cgroup.kill, which needs

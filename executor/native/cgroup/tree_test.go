@@ -39,7 +39,6 @@ func delegate(t *testing.T, g *Group) {
 				must(t, os.Chown(filepath.Join(dir, file), nobody, nobody))
 			}
 		}
-		t.Cleanup(func() { os.Remove(filepath.Join(dir, supervisorLeaf)) })
 	}
 }
 
