@@ -122,7 +122,6 @@ func asNobody(t *testing.T, args ...string) {
 		entrance, err := os.OpenFile(file, os.O_WRONLY, 0)
 		must(t, err)
 		defer entrance.Close()
-		defer os.Remove(filepath.Join(filepath.Dir(file), "supervisor"))
 		cmd.ExtraFiles = append(cmd.ExtraFiles, entrance)
 		fmt.Fprintf(&script, "echo 0 >&%d; ", 3+i)
 	}
