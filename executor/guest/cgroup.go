@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -160,6 +161,9 @@ func reserveThreads(n int) error {
 	defer tasks.Close()
 	fd := tasks.Fd()
 	parked, release := make(chan struct{}), make(chan struct{})
+	// Until they have unlocked no thread is idle, and a slow call would add one.
+	var holders sync.WaitGroup
+	defer holders.Wait()
 	defer close(release)
 	for {
 		// A raw call, because the runtime may start a thread during any other.
@@ -170,12 +174,12 @@ func reserveThreads(n int) error {
 		if threads := int(stat.Nlink) - 2; threads >= n { // less "." and ".."
 			return nil
 		}
-		go func() {
+		holders.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			parked <- struct{}{}
 			<-release
-		}()
+		})
 		<-parked
 	}
 }
