@@ -133,6 +133,9 @@ func TestNativeSoakLeaksNothing(t *testing.T) {
 	if t.Logf("after warming up: %+v", warm); warm.Processes < 2 || warm.Descriptors == 0 || warm.Cgroups == 0 {
 		t.Fatal("the census misses the warm sandboxes")
 	}
+	// Go's poller and the reaper open a few once, when they first need them. Every
+	// kind of job runs more often than that.
+	warm.Descriptors += 3
 	for tenth := range 10 {
 		start := time.Now()
 		run(total / 10)
