@@ -2,6 +2,8 @@ package executor
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -37,10 +39,20 @@ type Sandbox interface {
 	// with an error, the outcome holds the usage so far. When ctx ends, Run
 	// kills the command and returns ctx's error.
 	Run(ctx context.Context, cmd Command) (Outcome, error)
+	// Get returns what the workspace holds of a selection. It follows no link.
+	Get(ctx context.Context, want Selection) (Selected, error)
 	// Done is closed once the sandbox has died or been destroyed.
 	Done() <-chan struct{}
 	// Destroy ends the sandbox and waits until it is gone.
 	Destroy(ctx context.Context) error
+}
+
+// Clearer is a [Sandbox] that costs so much to start that the test cases of one
+// job share it.
+type Clearer interface {
+	// Clear removes all that programs have left, so that the next finds the sandbox
+	// as the first did. After an error the sandbox is good only for Destroy.
+	Clear(ctx context.Context) error
 }
 
 // Node describes a backend and the machine that really runs its sandboxes.
@@ -79,10 +91,32 @@ func ShapeOf(l jobs.Limits) Shape {
 	return Shape{MemoryMB: l.MemoryMB, CPUs: l.CPUs, Pids: l.Pids, DiskMB: l.DiskMB}
 }
 
-// File is a file to put in the workspace.
+// File is a file, a folder or a link in the workspace.
 type File struct {
-	Path    string // relative to the workspace
-	Content []byte
+	Path string // relative to the workspace
+	// Mode holds the permissions, and [fs.ModeDir] or [fs.ModeSymlink]. Put takes zero
+	// for a file with 0644.
+	Mode    fs.FileMode
+	Content []byte // a link's target
+}
+
+// Selection says what to get from a workspace.
+type Selection struct {
+	// Patterns are those of [path.Match] on whole paths, in which ** stands for any
+	// number of folders.
+	Patterns []string
+	// Tree selects folders and links too. Otherwise it is regular files alone.
+	Tree bool
+	// MaxBytes bounds all content together. MaxFiles bounds the files, and again the
+	// omissions.
+	MaxBytes int64
+	MaxFiles int
+}
+
+// Selected is what a [Selection] matched, in the order of a walk.
+type Selected struct {
+	Files   []File
+	Omitted []jobs.Omission
 }
 
 // Command is a program to run, with the limits that apply to it alone.
@@ -95,6 +129,7 @@ type Command struct {
 	Timeout     time.Duration
 	CPUTime     time.Duration // zero for no limit
 	OutputBytes int64         // kept of each stream
+	StackBytes  int64
 }
 
 // Limit names a limit that stopped a program.
@@ -124,6 +159,10 @@ type Output struct {
 	Bytes     []byte
 	Truncated bool
 }
+
+// ErrStarved is wrapped by the error of a run that was out of time only because
+// the node had no CPU for it.
+var ErrStarved = errors.New("the node had too little CPU for the program")
 
 // Verdict is the error of a step that the job itself made impossible, as when
 // its files do not fit its disk. Trying again would not help.

@@ -17,10 +17,17 @@ type Language struct {
 	BuiltImage string `yaml:"-"`
 	// File is where in the workspace the job's code is written.
 	File string `yaml:"file"`
+	// Compile, if set, runs first, in a sandbox of its own that has the job's files.
+	Compile []string `yaml:"compile"`
+	// Built holds patterns of the files that Compile makes and Run needs.
+	Built []string `yaml:"built"`
 	// Run is the command. The job's arguments follow it, and no shell sees it.
 	Run []string `yaml:"run"`
 	// Env is laid over the image's environment, and the job's over both.
 	Env map[string]string `yaml:"env"`
+	// Unbuffered is added to Env unless the job is buffered. What sits in a buffer is
+	// lost when a limit kills the program.
+	Unbuffered map[string]string `yaml:"unbuffered"`
 	// Preload lists Python modules, the costliest first. The native backend forks a
 	// program that imports one from an interpreter that already has it.
 	Preload []string `yaml:"preload"`
@@ -33,9 +40,8 @@ func DefaultLanguages() map[string]Language {
 			BuiltImage: "mayfly-python:latest",
 			File:       "main.py",
 			Run:        []string{"python3", "main.py"},
-			// What sits in a buffer is lost when a limit kills the program.
-			Env:     map[string]string{"PYTHONUNBUFFERED": "1"},
-			Preload: []string{"numpy", "typing", "json", "re", "random", "collections"},
+			Unbuffered: map[string]string{"PYTHONUNBUFFERED": "1"},
+			Preload:    []string{"numpy", "typing", "json", "re", "random", "collections"},
 		},
 		"bash": {
 			BuiltImage: "mayfly-bash:latest",

@@ -4,10 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math"
-	"slices"
-	"strconv"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -112,34 +108,5 @@ func judge(result *jobs.Result, out Outcome, limits jobs.Limits) {
 		result.Status, result.ExitCode = jobs.Failed, new(out.ExitCode)
 	default:
 		result.Status, result.ExitCode = jobs.OK, new(0)
-	}
-}
-
-// files returns the job's code, then its other files.
-func (l Language) files(job *jobs.Job) []File {
-	files := []File{{Path: l.File, Content: []byte(job.Code)}}
-	for _, f := range job.Files {
-		files = append(files, File{Path: f.Path, Content: f.Bytes()})
-	}
-	return files
-}
-
-// UsualCommand returns the command of a job that sets nothing but its code.
-func (l Language) UsualCommand() Command { return l.command(&jobs.Job{Limits: jobs.DefaultLimits()}) }
-
-func (l Language) command(job *jobs.Job) Command {
-	// Numeric libraries start a thread for each of the node's cores, which on
-	// a large node is more than the job may have.
-	threads := min(int64(math.Ceil(job.Limits.CPUs)), job.Limits.Pids)
-	env := map[string]string{"OMP_NUM_THREADS": strconv.FormatInt(threads, 10)}
-	maps.Copy(env, l.Env)
-	maps.Copy(env, job.Env)
-	return Command{
-		Args:        slices.Concat(l.Run, job.Args),
-		Env:         env,
-		Stdin:       job.Input(),
-		Timeout:     job.Limits.Timeout(),
-		CPUTime:     job.Limits.CPUTime(),
-		OutputBytes: job.Limits.OutputBytes,
 	}
 }

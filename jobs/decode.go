@@ -34,7 +34,7 @@ func Decode(data []byte) (*Job, error) {
 // checkCounts refuses a list or an object that is longer than any field allows,
 // before it is decoded: three bytes of JSON can become a hundred in memory.
 func checkCounts(data []byte) error {
-	const most = max(MaxFiles, MaxArgs, MaxEnv, MaxLabels)
+	const most = max(MaxFiles, MaxArgs, MaxEnv, MaxLabels, MaxTests)
 	if bytes.Count(data, []byte(",")) < most {
 		return nil
 	}

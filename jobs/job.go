@@ -22,26 +22,37 @@ const Workspace = "/workspace"
 
 // Job is one program with its inputs. Only Code is required.
 type Job struct {
-	ID          string            `json:"id,omitempty" doc:"Submitting the same job under the same id returns the first. Generated when left out."`
-	Session     string            `json:"session,omitempty" doc:"Scope of quotas and audit."`
-	Language    string            `json:"language,omitempty" doc:"A language that the fleet offers; python when left out."`
-	Code        string            `json:"code" doc:"The program's source."`
-	Stdin       string            `json:"stdin,omitempty" doc:"Standard input."`
-	StdinBase64 []byte            `json:"stdin_base64,omitempty" doc:"Standard input that is not text."`
-	Args        []string          `json:"args,omitempty" doc:"The program's arguments. No shell sees them."`
-	Env         map[string]string `json:"env,omitempty" doc:"Environment variables."`
-	Files       []File            `json:"files,omitempty" doc:"Files to place in the workspace."`
-	Limits      Limits            `json:"limits,omitzero" required:"false"`
-	Policy      string            `json:"policy,omitempty" doc:"The operator's policy to run under."`
-	Isolation   Isolation         `json:"isolation,omitempty" enum:"container,gvisor,vm" doc:"The weakest isolation that may run the job."`
-	Priority    Priority          `json:"priority,omitempty" enum:"interactive,batch"`
-	Deadline    time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`
-	MaxAttempts int               `json:"max_attempts,omitzero" required:"false" doc:"Bounds retries after faults of the fleet."`
-	Labels      map[string]string `json:"labels,omitempty" doc:"Copied to the result."`
+	ID            string            `json:"id,omitempty" doc:"Submitting the same job under the same id returns the first. Generated when left out."`
+	Session       string            `json:"session,omitempty" doc:"Scope of quotas and audit."`
+	Language      string            `json:"language,omitempty" doc:"A language that the fleet offers; python when left out."`
+	Code          string            `json:"code" doc:"The program's source."`
+	Stdin         string            `json:"stdin,omitempty" doc:"Standard input."`
+	StdinBase64   []byte            `json:"stdin_base64,omitempty" doc:"Standard input that is not text."`
+	Args          []string          `json:"args,omitempty" doc:"The program's arguments. No shell sees them."`
+	Env           map[string]string `json:"env,omitempty" doc:"Environment variables."`
+	Files         []File            `json:"files,omitempty" doc:"Files to place in the workspace."`
+	Collect       []string          `json:"collect,omitempty" doc:"Patterns, such as *.png or out/**, of workspace files to return."`
+	Buffered      bool              `json:"buffered,omitzero" required:"false" doc:"Let the runtime buffer output, which is faster but loses the end of it if a limit kills the program. Jobs with tests always do."`
+	Limits        Limits            `json:"limits,omitzero" required:"false" doc:"For the program, and afresh for each test case."`
+	CompileLimits Limits            `json:"compile_limits,omitzero" required:"false" doc:"For the compiler, in a language that has one."`
+	Tests         []Test            `json:"tests,omitempty" doc:"Cases to run the program on, in place of one run."`
+	TestSet       string            `json:"test_set,omitempty" doc:"The id of stored cases, in place of tests."`
+	Compare       Comparison        `json:"compare,omitempty" enum:"lines,exact,tokens,float" doc:"How a case's output is held against its expected one; lines when left out."`
+	Tolerance     float64           `json:"tolerance,omitzero" required:"false" doc:"The absolute or relative error that float allows; 1e-6 when left out."`
+	FailFast      bool              `json:"fail_fast,omitzero" required:"false" doc:"Run no case after the first that fails."`
+	Policy        string            `json:"policy,omitempty" doc:"The operator's policy to run under."`
+	Isolation     Isolation         `json:"isolation,omitempty" enum:"container,gvisor,vm" doc:"The weakest isolation that may run the job."`
+	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`
+	Deadline      time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`
+	MaxAttempts   int               `json:"max_attempts,omitzero" required:"false" doc:"Bounds retries after faults of the fleet."`
+	Labels        map[string]string `json:"labels,omitempty" doc:"Copied to the result."`
 }
 
 // Input returns the program's standard input, whichever field carries it.
 func (j *Job) Input() []byte { return textOrBytes(j.Stdin, j.StdinBase64) }
+
+// Tested reports whether the job has test cases, of its own or stored.
+func (j *Job) Tested() bool { return len(j.Tests) > 0 || j.TestSet != "" }
 
 // File is a file in the workspace.
 type File struct {

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -17,26 +18,29 @@ const (
 // The final statuses. All but FleetError are the doing of the program, its
 // submitter or a policy.
 const (
-	OK          Status = "ok"
-	Failed      Status = "failed"
-	Timeout     Status = "timeout"
-	OutOfMemory Status = "out_of_memory"
-	OverQuota   Status = "over_quota"
-	Cancelled   Status = "cancelled"
-	Expired     Status = "expired"
-	FleetError  Status = "fleet_error"
+	OK           Status = "ok"
+	Failed       Status = "failed"
+	CompileError Status = "compile_error"
+	Timeout      Status = "timeout"
+	OutOfMemory  Status = "out_of_memory"
+	OverQuota    Status = "over_quota"
+	Cancelled    Status = "cancelled"
+	Expired      Status = "expired"
+	FleetError   Status = "fleet_error"
 )
 
 // Statuses lists every status, in the order in which reports show them.
 func Statuses() []Status {
-	return []Status{Queued, Running, OK, Failed, Timeout, OutOfMemory, OverQuota, Cancelled, Expired, FleetError}
+	return []Status{Queued, Running, OK, Failed, CompileError, Timeout, OutOfMemory, OverQuota, Cancelled, Expired, FleetError}
 }
 
 // Final reports whether a job with this status has its one final result.
 func (s Status) Final() bool { return s != "" && s != Queued && s != Running }
 
 // Verdict reports whether the status says how the program itself fared.
-func (s Status) Verdict() bool { return s == OK || s == Failed || s == Timeout || s == OutOfMemory }
+func (s Status) Verdict() bool {
+	return s == OK || s == Failed || s == CompileError || s == Timeout || s == OutOfMemory
+}
 
 // Result is what is known of a job so far.
 type Result struct {
@@ -52,12 +56,46 @@ type Result struct {
 	StderrBase64    []byte            `json:"stderr_base64,omitempty" doc:"The exact bytes, when they were not UTF-8."`
 	StdoutTruncated bool              `json:"stdout_truncated"`
 	StderrTruncated bool              `json:"stderr_truncated"`
-	Usage           Usage             `json:"usage"`
+	Files           []File            `json:"files,omitempty" doc:"Those that collect matched, always as content_base64."`
+	FilesOmitted    []Omission        `json:"files_omitted,omitempty" doc:"Those that collect matched and that were left out."`
+	Compile         *Step             `json:"compile,omitempty" doc:"How the compiler fared, in a language that has one."`
+	Passed          *bool             `json:"passed,omitempty" doc:"Whether every test case passed. Only on a verdict of a job with tests."`
+	Tests           []TestResult      `json:"tests,omitzero" required:"false" doc:"The cases that ran, in order."`
+	Usage           Usage             `json:"usage" doc:"The program's, summed over test cases, and without the compiler's."`
 	Sandbox         Sandbox           `json:"sandbox,omitzero" required:"false"`
 	Unenforced      []string          `json:"unenforced,omitempty" doc:"Limits that the worker could not enforce, as its operator has accepted."`
 	Attempts        int               `json:"attempts"`
 	TraceID         string            `json:"trace_id,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
+}
+
+// CPUTime returns what the job's session is charged: the CPU time of the program
+// and of its compiler.
+func (r *Result) CPUTime() time.Duration {
+	ms := r.Usage.CPUMS
+	if r.Compile != nil {
+		ms += r.Compile.Usage.CPUMS
+	}
+	return time.Duration(ms) * time.Millisecond
+}
+
+// Step is how one command of a job ended: the compiler, or the program on one
+// test case.
+type Step struct {
+	Status   Status  `json:"status"`
+	ExitCode *int    `json:"exit_code"`
+	Signal   *string `json:"signal"`
+	Reason   string  `json:"reason,omitempty"`
+	Stdout   string  `json:"stdout,omitempty"`
+	Stderr   string  `json:"stderr,omitempty"`
+	Usage    Usage   `json:"usage"`
+}
+
+// Omission is a file that a result leaves out.
+type Omission struct {
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	Reason string `json:"reason"`
 }
 
 // Usage is what a job took. Only QueuedMS includes waiting.
@@ -96,6 +134,13 @@ func (r *Result) StdoutBytes() []byte { return textOrBytes(r.Stdout, r.StdoutBas
 
 // StderrBytes returns standard error exactly as the program wrote it.
 func (r *Result) StderrBytes() []byte { return textOrBytes(r.Stderr, r.StderrBase64) }
+
+// Text returns output as valid UTF-8. If truncated, a character that the cut left
+// incomplete is dropped.
+func Text(output []byte, truncated bool) string {
+	text, _ := asText(output, truncated)
+	return text
+}
 
 // asText returns output as valid UTF-8, and the bytes too if that loses any.
 func asText(output []byte, truncated bool) (text string, exact []byte) {

@@ -20,6 +20,9 @@ const (
 	MaxFiles         = 1000
 	MaxPathBytes     = 1024 // a file's path
 	MaxPathPartBytes = 255  // one name within it
+	MaxCollect       = 256  // patterns
+	MaxCollected     = 1000 // files in a result, and again those named as left out
+	MaxTests         = 1000
 	MaxArgs          = 1024
 	MaxEnv           = 256
 	MaxCommandBytes  = 120 << 10 // all arguments, and again all variables: under the kernel's 128 KiB for one
@@ -29,7 +32,9 @@ const (
 // Validate checks everything about the job that does not depend on a policy or
 // on the fleet. The error joins one [*FieldError] for each fault.
 func (j *Job) Validate() error {
-	errs := []error{j.validateArgs(), j.validateEnv(), j.validateFiles(), j.validateLabels()}
+	errs := []error{
+		validateArgs("args", j.Args), j.validateEnv(), j.validateFiles(), j.validateCollect(), j.validateTests(), j.validateLabels(),
+	}
 	for _, name := range [...]struct{ field, value string }{
 		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy},
 	} {
@@ -95,18 +100,34 @@ func (j *Job) FitsSandbox(sourceFile string) error {
 	}
 }
 
-func (j *Job) validateArgs() error {
-	if len(j.Args) > MaxArgs {
-		return tooMany("args", len(j.Args), MaxArgs)
+func validateArgs(field string, args []string) error {
+	if len(args) > MaxArgs {
+		return tooMany(field, len(args), MaxArgs)
 	}
 	size := 0
-	for i, arg := range j.Args {
+	for i, arg := range args {
 		if strings.ContainsRune(arg, 0) {
-			return Invalid(fmt.Sprintf("args[%d]", i), "contains a NUL")
+			return Invalid(fmt.Sprintf("%s[%d]", field, i), "contains a NUL")
 		}
 		size += len(arg) + 1
 	}
-	return commandFits("args", size)
+	return commandFits(field, size)
+}
+
+func (j *Job) validateCollect() error {
+	if len(j.Collect) > MaxCollect {
+		return tooMany("collect", len(j.Collect), MaxCollect)
+	}
+	for i, pattern := range j.Collect {
+		field := fmt.Sprintf("collect[%d]", i)
+		if err := validatePath(field, pattern); err != nil {
+			return err
+		}
+		if _, err := path.Match(pattern, ""); err != nil {
+			return Invalid(field, "%q is not a pattern: close each [, and write \\[ for the character itself", clip(pattern))
+		}
+	}
+	return nil
 }
 
 func (j *Job) validateEnv() error {

@@ -205,3 +205,7 @@ func (s *sandbox) withStderr(err error) error {
 	}
 	return err
 }
+
+func (s *sandbox) Get(context.Context, executor.Selection) (executor.Selected, error) {
+	return executor.Selected{}, errors.ErrUnsupported
+}

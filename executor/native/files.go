@@ -109,3 +109,7 @@ func blame(err error) error {
 	}
 	return err
 }
+
+func (s *sandbox) Get(context.Context, executor.Selection) (executor.Selected, error) {
+	return executor.Selected{}, errors.ErrUnsupported
+}

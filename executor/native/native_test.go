@@ -38,7 +38,7 @@ func TestEachSandboxHasEveryNamespaceToItself(t *testing.T) {
 			defer func() { must(t, box.Destroy(t.Context())) }()
 			code := "import os\nfor kind in '" + strings.Join(kinds, " ") + "'.split(): print(os.readlink('/proc/self/ns/' + kind))"
 			must(t, box.Put(t.Context(), []executor.File{{Path: lang.File, Content: []byte(code)}}))
-			cmd := lang.UsualCommand()
+			cmd := lang.UsualCommand(false)
 			cmd.Timeout = 2 * time.Minute
 			out, err := box.Run(t.Context(), cmd)
 			must(t, err)

@@ -69,7 +69,7 @@ func newTemplates(lang executor.Language, imageEnv map[string]string, logger *sl
 		slices.ContainsFunc(startsFromFiles, func(name string) bool { return imageEnv[name]+lang.Env[name] != "" }) {
 		return nil
 	}
-	t := &templates{command: lang.UsualCommand(), file: lang.File, logger: logger}
+	t := &templates{command: lang.UsualCommand(false), file: lang.File, logger: logger}
 	for _, module := range lang.Preload {
 		pattern := `(?m)^(from[ \t]+|import[ \t]+([\w.]+([ \t]+as[ \t]+\w+)?[ \t]*,[ \t]*)*)` + regexp.QuoteMeta(module) + `\b`
 		t.all = append(t.all, &template{module: module, imported: regexp.MustCompile(pattern)})

@@ -1,0 +1,58 @@
+package executor
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// files returns the job's code, then its other files.
+func (l Language) files(job *jobs.Job) []File {
+	files := []File{{Path: l.File, Content: []byte(job.Code)}}
+	for _, f := range job.Files {
+		files = append(files, File{Path: f.Path, Content: f.Bytes()})
+	}
+	return files
+}
+
+// UsualCommand returns the command of a job that sets nothing but its code, and
+// whether it is buffered.
+func (l Language) UsualCommand(buffered bool) Command {
+	return l.command(&jobs.Job{Limits: jobs.DefaultLimits(), Buffered: buffered})
+}
+
+// command returns the command that runs the job's program.
+func (l Language) command(job *jobs.Job) Command {
+	cmd := l.limited(l.Run, job.Limits)
+	if !job.Buffered {
+		maps.Copy(cmd.Env, l.Unbuffered)
+	}
+	maps.Copy(cmd.Env, job.Env)
+	cmd.Args, cmd.Stdin = append(cmd.Args, job.Args...), job.Input()
+	return cmd
+}
+
+// compileCommand returns the command that builds the job's program. The job's
+// environment is for the program alone.
+func (l Language) compileCommand(job *jobs.Job) Command {
+	return l.limited(l.Compile, job.CompileLimits)
+}
+
+func (l Language) limited(args []string, limits jobs.Limits) Command {
+	// Numeric libraries start a thread for each of the node's cores, which on
+	// a large node is more than the job may have.
+	threads := min(int64(math.Ceil(limits.CPUs)), limits.Pids)
+	env := map[string]string{"OMP_NUM_THREADS": strconv.FormatInt(threads, 10)}
+	maps.Copy(env, l.Env)
+	return Command{
+		Args:        slices.Clone(args),
+		Env:         env,
+		Timeout:     limits.Timeout(),
+		CPUTime:     limits.CPUTime(),
+		OutputBytes: limits.OutputBytes,
+		StackBytes:  limits.StackMB << 20,
+	}
+}
