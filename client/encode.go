@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -17,20 +18,50 @@ func encode(job jobs.Job) ([]byte, error) {
 	if job.ID == "" {
 		job.ID = jobs.NewID()
 	}
-	if len(job.StdinBase64) == 0 && !utf8.ValidString(job.Stdin) {
-		job.Stdin, job.StdinBase64 = "", []byte(job.Stdin)
+	if job.Tests != nil && len(job.Tests) == 0 {
+		return nil, errNoTests // left out of the JSON, it would become a job without tests
 	}
-	job.Files = slices.Clone(job.Files)
-	for i, f := range job.Files {
-		if len(f.ContentBase64) == 0 && !utf8.ValidString(f.Content) {
-			job.Files[i].Content, job.Files[i].ContentBase64 = "", []byte(f.Content)
-		}
+	asBytes(&job.Stdin, &job.StdinBase64)
+	job.Files, job.Tests = slices.Clone(job.Files), portable(job.Tests)
+	for i := range job.Files {
+		asBytes(&job.Files[i].Content, &job.Files[i].ContentBase64)
 	}
-	// Unlike encoding/json, this encoder refuses invalid UTF-8 instead of
-	// replacing it.
-	body, err := json.Marshal(&job)
+	return marshal(&job, &job)
+}
+
+// encodeTests returns the body that stores tests.
+func encodeTests(tests []jobs.Test) ([]byte, error) {
+	if len(tests) == 0 {
+		return nil, errNoTests
+	}
+	return marshal(api.TestSet{Tests: portable(tests)}, &jobs.Job{Tests: tests})
+}
+
+var errNoTests = jobs.Invalid("tests", "is empty, and no program can pass or fail that")
+
+// portable returns a copy of tests that JSON can carry.
+func portable(tests []jobs.Test) []jobs.Test {
+	tests = slices.Clone(tests)
+	for i := range tests {
+		asBytes(&tests[i].Stdin, &tests[i].StdinBase64)
+		asBytes(&tests[i].Expected, &tests[i].ExpectedBase64)
+	}
+	return tests
+}
+
+// asBytes moves text that is not UTF-8 to the field that travels as base64.
+func asBytes(text *string, raw *[]byte) {
+	if len(*raw) == 0 && !utf8.ValidString(*text) {
+		*text, *raw = "", []byte(*text)
+	}
+}
+
+// marshal writes a document, or names the fields of job that prevent it. Unlike
+// encoding/json, this encoder refuses invalid UTF-8 instead of replacing it.
+func marshal(document any, job *jobs.Job) ([]byte, error) {
+	body, err := json.Marshal(document)
 	if err != nil {
-		if named := checkText(&job); named != nil {
+		if named := checkText(job); named != nil {
 			return nil, named
 		}
 		return nil, jobs.Invalid("", "the job cannot be written as JSON: %v", err)
@@ -43,7 +74,7 @@ func checkText(job *jobs.Job) error {
 	var errs []error
 	check := func(field string, texts ...string) {
 		if slices.ContainsFunc(texts, func(s string) bool { return !utf8.ValidString(s) }) {
-			errs = append(errs, jobs.Invalid(field, "is not UTF-8; only standard input and files can carry other bytes"))
+			errs = append(errs, jobs.Invalid(field, "is not UTF-8; only standard input, expected output and files can carry other bytes"))
 		}
 	}
 	check("id", job.ID)
@@ -54,6 +85,10 @@ func checkText(job *jobs.Job) error {
 	}
 	for i, f := range job.Files {
 		check(fmt.Sprintf("files[%d].path", i), f.Path)
+	}
+	for i, test := range job.Tests {
+		check(fmt.Sprintf("tests[%d].name", i), test.Name)
+		check(fmt.Sprintf("tests[%d].args", i), test.Args...)
 	}
 	for name, value := range job.Env {
 		check(fmt.Sprintf("env[%q]", name), name, value)
