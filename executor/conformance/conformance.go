@@ -52,6 +52,8 @@ func Run(t *testing.T, cfg Config) {
 	t.Run("cpu share", s.cpuShare)
 	t.Run("cancel", s.cancel)
 	t.Run("steps", s.steps)
+	t.Run("tree round trip", s.treeRoundTrip)
+	t.Run("hostile tree", s.hostileTree)
 	t.Run("sabotage", s.sabotage)
 	t.Run("case file", s.caseFile)
 }

@@ -95,10 +95,10 @@ share = min(laps) * len(laps) / sum(laps)
 print('throttled' if share < 0.4 else share)`))))
 }
 
-// start returns a sandbox for bash, outside any pool.
-func (s *suite) start(t *testing.T) executor.Sandbox {
+// start returns a sandbox, outside any pool.
+func (s *suite) start(t *testing.T, language string) executor.Sandbox {
 	t.Helper()
-	image, err := s.Backend.Prepare(t.Context(), s.Languages["bash"])
+	image, err := s.Backend.Prepare(t.Context(), s.Languages[language])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -120,7 +120,7 @@ func script(code string) executor.Command {
 }
 
 func (s *suite) cancel(t *testing.T) {
-	box := s.start(t)
+	box := s.start(t, "bash")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 	defer cancel()
 	out, err := box.Run(ctx, script("until false; do :; done"))
@@ -130,7 +130,7 @@ func (s *suite) cancel(t *testing.T) {
 }
 
 func (s *suite) steps(t *testing.T) {
-	box := s.start(t)
+	box := s.start(t, "bash")
 	run := func(cmd executor.Command) executor.Outcome {
 		t.Helper()
 		out, err := box.Run(t.Context(), cmd)
@@ -161,7 +161,7 @@ func (s *suite) sabotage(t *testing.T) {
 	for name, sabotage := range s.Sabotage {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			box := s.start(t)
+			box := s.start(t, "bash")
 			cmd := script("sleep 900")
 			cmd.Timeout = 8 * time.Second
 			ended := make(chan error, 1)

@@ -127,6 +127,15 @@ func (s *sandbox) Put(ctx context.Context, files []executor.File) error {
 	return s.withStderr(err)
 }
 
+func (s *sandbox) Get(ctx context.Context, want executor.Selection) (executor.Selected, error) {
+	got, err := s.conn.Get(ctx, want)
+	s.broken = err != nil
+	if errors.Is(err, link.ErrLost) && s.diedOfMemory(ctx, s.shape.MemoryMB*mib) {
+		return got, &executor.Verdict{Status: jobs.OutOfMemory, Reason: "the program left no memory in which to read its files (limits.memory_mb)"}
+	}
+	return got, s.withStderr(err)
+}
+
 func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (executor.Outcome, error) {
 	out, err := s.conn.Run(ctx, cmd)
 	s.broken = err != nil
@@ -204,8 +213,4 @@ func (s *sandbox) withStderr(err error) error {
 		return fmt.Errorf("%w: %q", err, s.pipe.stderr.Bytes())
 	}
 	return err
-}
-
-func (s *sandbox) Get(context.Context, executor.Selection) (executor.Selected, error) {
-	return executor.Selected{}, errors.ErrUnsupported
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
+	"github.com/mayfly-fleet/mayfly/executor/internal/workspace"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
@@ -28,12 +29,9 @@ const setupPatience = 2 * time.Minute
 
 type guest struct {
 	wire.Setup
-	out       *wire.Writer
-	kernel    kernel
-	workspace *os.Root
-
-	file    *os.File // being written, or nil
-	fileErr error    // the first failure since the last Sync
+	out     *wire.Writer
+	kernel  kernel
+	files   workspace.Writer
 	process *process // the latest, or nil
 }
 
@@ -81,13 +79,13 @@ func (g *guest) handle(frame wire.Frame) error {
 	case wire.KindSetup:
 		return g.setUp(frame)
 	case wire.KindFile:
-		g.createFile(string(frame.Payload))
+		return g.beginFile(frame)
 	case wire.KindData:
-		if g.fileErr == nil {
-			_, g.fileErr = g.file.Write(frame.Payload)
-		}
+		g.files.Add(frame.Payload)
 	case wire.KindSync:
-		return g.sync()
+		return g.conclude(g.files.Finish())
+	case wire.KindGet:
+		return g.get(frame)
 	case wire.KindRun:
 		return g.run(frame)
 	case wire.KindStdin:
@@ -126,36 +124,11 @@ func (g *guest) setUp(frame wire.Frame) error {
 	if err := confine(g.Setup); err != nil {
 		return err
 	}
-	if g.workspace, err = os.OpenRoot(g.Workspace); err != nil {
-		return err
-	}
+	g.files.Root = g.Workspace
 	if err := g.kernel.settle(); err != nil {
 		return err
 	}
 	return g.out.Send(wire.KindReady, wire.Encode(wire.Ready{GVisor: gVisor}))
-}
-
-func (g *guest) createFile(name string) {
-	if g.closeFile(); g.fileErr == nil {
-		g.file, g.fileErr = interior.Create(g.workspace, name)
-	}
-}
-
-func (g *guest) closeFile() {
-	if g.file != nil {
-		g.file.Close() // a tmpfs reports every error at the write
-		g.file = nil
-	}
-}
-
-func (g *guest) sync() error {
-	g.closeFile()
-	err := g.fileErr
-	g.fileErr = nil
-	if err != nil {
-		return g.fault(err)
-	}
-	return g.out.Send(wire.KindSynced, nil)
 }
 
 func (g *guest) run(frame wire.Frame) error {

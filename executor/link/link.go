@@ -27,7 +27,6 @@ var (
 )
 
 const (
-	putTimeout = 2 * time.Minute // the largest request, at the smallest CPU limit
 	// exitGrace is how long past a program's timeout its Exit frame may take.
 	exitGrace = 5 * time.Second
 	// killGrace is how long a cancelled run waits for its final usage.
@@ -86,24 +85,6 @@ func (c *Conn) Done() <-chan struct{} { return c.done }
 func (c *Conn) Close() {
 	c.abort(ErrLost)
 	<-c.done
-}
-
-// Put writes files into the workspace.
-func (c *Conn) Put(ctx context.Context, files []executor.File) error {
-	defer context.AfterFunc(ctx, func() { c.abort(ctx.Err()) })()
-	defer time.AfterFunc(putTimeout, func() { c.abort(ErrSilent) }).Stop()
-	for _, file := range files {
-		c.out.Queue(wire.KindFile, []byte(file.Path))
-		for chunk := range slices.Chunk(file.Content, wire.MaxChunk) {
-			c.out.Queue(wire.KindData, chunk)
-		}
-	}
-	c.out.Queue(wire.KindSync, nil)
-	_, err := c.answer(wire.KindSynced)
-	if err != nil {
-		c.Close()
-	}
-	return err
 }
 
 func (c *Conn) read(in *wire.Reader) {

@@ -4,8 +4,7 @@ package native
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"io"
 	"os"
 	"path"
 	"runtime"
@@ -15,48 +14,67 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
+	"github.com/mayfly-fleet/mayfly/executor/internal/workspace"
+	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// workspace is what has been put into a sandbox.
-type workspace struct {
+// given is what has been put into a sandbox.
+type given struct {
 	bytes int64
 	names []string
 	first []byte // the content of the first, which is the job's code
 }
 
-// Put writes the files from outside, through a descriptor of the workspace.
+// Put writes the files from outside.
 func (s *sandbox) Put(_ context.Context, files []executor.File) error {
+	return s.inWorkspace(func(root string) error {
+		if err := s.account(files); err != nil {
+			return err
+		}
+		return asProgram(func() error {
+			out := workspace.Writer{Root: root}
+			for _, file := range files {
+				out.Begin(wire.Entry{Path: file.Path, Mode: file.Mode})
+				out.Add(file.Content)
+			}
+			return blame(out.Finish())
+		})
+	})
+}
+
+// Get reads the files from outside.
+func (s *sandbox) Get(ctx context.Context, want executor.Selection) (executor.Selected, error) {
+	var got selected
+	err := s.inWorkspace(func(root string) error {
+		return asProgram(func() error { return workspace.Walk(ctx, root, wire.Get(want), &got) })
+	})
+	return executor.Selected(got), err
+}
+
+// inWorkspace calls use with a path that leads to the workspace through its descriptor.
+func (s *sandbox) inWorkspace(use func(root string) error) error {
 	select {
 	case <-s.done:
 		return errGone
 	default:
+		return use("/proc/self/fd/" + strconv.Itoa(s.held[workspaceAt]))
 	}
-	if err := s.account(files); err != nil {
-		return err
-	}
-	dir, err := os.OpenRoot("/proc/self/fd/" + strconv.Itoa(s.held[workspaceAt]))
-	if err != nil {
-		return fmt.Errorf("open the workspace: %w", err)
-	}
-	defer dir.Close()
-	return asProgram(func() error {
-		for _, file := range files {
-			if err := blame(put(dir, file)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
-func put(dir *os.Root, file executor.File) error {
-	out, err := interior.Create(dir, file.Path)
-	if err != nil {
-		return err
-	}
-	_, err = out.Write(file.Content)
-	return errors.Join(err, out.Close())
+// selected keeps what a walk finds.
+type selected executor.Selected
+
+func (s *selected) File(entry wire.Entry, content io.Reader) error {
+	file := executor.File{Path: entry.Path, Mode: entry.Mode, Content: make([]byte, entry.Size)}
+	s.Files = append(s.Files, file)
+	_, err := io.ReadFull(content, file.Content)
+	return err
+}
+
+func (s *selected) Omit(omission wire.Omission) error {
+	s.Omitted = append(s.Omitted, jobs.Omission(omission))
+	return nil
 }
 
 // account takes the files' size off the sandbox's memory, because the kernel
@@ -84,12 +102,12 @@ func (s *sandbox) account(files []executor.File) error {
 	}
 }
 
-// asProgram calls write with the program's user as this thread's for file access,
+// asProgram calls access with the program's user as this thread's for file access,
 // so that the files are the program's and root's rights play no part. Any other
 // user already is the program's.
-func asProgram(write func() error) error {
+func asProgram(access func() error) error {
 	if os.Geteuid() != 0 {
-		return write()
+		return access()
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -99,7 +117,7 @@ func asProgram(write func() error) error {
 	uid, _ := unix.SetfsuidRetUid(interior.ProgramUID)
 	defer unix.Setfsgid(gid) //nolint:errcheck // a process may always return to its own
 	defer unix.Setfsuid(uid) //nolint:errcheck // likewise
-	return write()
+	return access()
 }
 
 // blame turns an error that the job caused into its verdict.
@@ -108,8 +126,4 @@ func blame(err error) error {
 		return &executor.Verdict{Status: jobs.Failed, Reason: reason}
 	}
 	return err
-}
-
-func (s *sandbox) Get(context.Context, executor.Selection) (executor.Selected, error) {
-	return executor.Selected{}, errors.ErrUnsupported
 }

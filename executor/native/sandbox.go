@@ -34,7 +34,7 @@ type sandbox struct {
 
 	templates *templates // nil once a program has run, or if none can be forked
 	forked    *process   // an interpreter that waits for the first program, or nil
-	files     workspace
+	files     given
 	kills     int64 // for lack of memory, by the end of the last program
 }
 

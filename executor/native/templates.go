@@ -86,7 +86,7 @@ func (t *templates) usual() string { return t.latest.Load().module }
 // choose returns the module of the template to fork a program from, and false if
 // it needs an interpreter of its own. A module is loaded ahead only for a program
 // that imports it anyway, and that could not make it load differently.
-func (t *templates) choose(cmd executor.Command, files workspace) (module string, ok bool) {
+func (t *templates) choose(cmd executor.Command, files given) (module string, ok bool) {
 	if t == nil || len(files.names) == 0 || files.names[0] != t.file ||
 		!slices.Equal(cmd.Args, t.command.Args) || !maps.Equal(cmd.Env, t.command.Env) {
 		return "", false

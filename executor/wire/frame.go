@@ -5,6 +5,7 @@
 //	worker                      guest
 //	Setup                       Ready
 //	(File Data*)* Sync          Synced | Fault
+//	Get                         (File Data* | Omitted)* (Synced | Fault)
 //	Run Stdin* StdinEnd Kill?   (Stdout | Stderr | Credit | Usage)* (Exit | Fault)
 //
 // The guest exits when the pipe closes.
@@ -24,35 +25,39 @@ import (
 // Kind says what a frame carries.
 type Kind byte
 
-// The kinds of frame. The first eight go to the guest.
+// The kinds of frame. The first group goes to the guest, and File and Data go both ways.
 const (
 	KindSetup    Kind = iota + 1 // [Setup]
-	KindFile                     // a new file's path
+	KindFile                     // [Entry]
 	KindData                     // more of that file
 	KindSync                     // no more files
 	KindRun                      // [Run]
 	KindStdin                    // more standard input; takes one credit
 	KindStdinEnd                 // no more standard input
 	KindKill                     // stop the program now
+	KindGet                      // [Get]
 
-	KindReady  // [Ready]
-	KindSynced // every file is written
-	KindStdout // more standard output
-	KindStderr // more standard error
-	KindCredit // a Stdin frame was consumed
-	KindUsage  // [Usage] so far
-	KindExit   // [Exit]
-	KindFault  // [Fault]
+	KindReady   // [Ready]
+	KindSynced  // the step is done
+	KindOmitted // [Omission]
+	KindStdout  // more standard output
+	KindStderr  // more standard error
+	KindCredit  // a Stdin frame was consumed
+	KindUsage   // [Usage] so far
+	KindExit    // [Exit]
+	KindFault   // [Fault]
 
 	kindEnd
 )
 
 const (
-	// MaxChunk bounds the payload of every frame but Setup and Run.
+	// MaxChunk bounds the payload of every frame but Setup, Run and Get.
 	MaxChunk = 32 << 10
-	// MaxCommand bounds those two. It holds the most arguments and variables
+	// MaxCommand bounds those. It holds the most arguments and variables
 	// that a job may have, at JSON's worst of six bytes for one.
 	MaxCommand = 2 << 20
+	// MaxPath bounds the bytes of a path that the guest sends.
+	MaxPath = 1024
 	// StdinWindow is the credits that a run starts with. They keep input that a
 	// program does not read from filling the guest or blocking the pipe.
 	StdinWindow = 8
@@ -152,7 +157,7 @@ func (w *Writer) Send(kind Kind, payload []byte) error {
 }
 
 // Encode returns the payload for a message.
-func Encode[M Setup | Ready | Run | Usage | Exit | Fault](message M) []byte {
+func Encode[M Setup | Ready | Entry | Get | Omission | Run | Usage | Exit | Fault](message M) []byte {
 	payload, err := json.Marshal(message)
 	if err != nil {
 		panic(err) // the messages hold only strings, integers and booleans

@@ -1,9 +1,12 @@
 package wire
 
-import "time"
+import (
+	"io/fs"
+	"time"
+)
 
 // Version changes with the protocol. Worker and guest must agree on it.
-const Version = 1
+const Version = 2
 
 // GuestThreads is how many threads the guest has on a kernel with cgroups. A
 // pids limit of GuestThreads+n leaves the program exactly n.
@@ -28,6 +31,28 @@ type Setup struct {
 // makes it the one message that a program cannot have tampered with.
 type Ready struct {
 	GVisor bool // the guest's kernel is gVisor
+}
+
+// Entry is a file, a folder or a link. Its content follows as Data frames.
+type Entry struct {
+	Path string
+	Mode fs.FileMode
+	Size int64
+}
+
+// Get asks for part of the workspace. It mirrors executor.Selection.
+type Get struct {
+	Patterns []string
+	Tree     bool
+	MaxBytes int64
+	MaxFiles int
+}
+
+// Omission is something that a Get matched and does not return.
+type Omission struct {
+	Path   string
+	Size   int64
+	Reason string
 }
 
 // Run starts a program.
