@@ -17,18 +17,27 @@ import (
 // Nothing is guessed at or dropped: an unknown or repeated field, and text that
 // is not UTF-8, are errors. Each error is a [*FieldError].
 func Decode(data []byte) (*Job, error) {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if len(bytes.TrimSpace(data)) == 0 {
-		return nil, Invalid("", "the job is empty: send a JSON object with at least \"code\"")
-	}
-	if err := checkCounts(data); err != nil {
+	job := new(Job)
+	if err := Unmarshal(data, job); err != nil {
 		return nil, err
 	}
-	job := new(Job)
-	if err := json.Unmarshal(data, job, strictly); err != nil {
-		return nil, explain(err)
-	}
 	return job, nil
+}
+
+// Unmarshal is [Decode] for a document that holds parts of a job. Options
+// override its strictness.
+func Unmarshal(data []byte, document any, options ...json.Options) error {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if len(bytes.TrimSpace(data)) == 0 {
+		return Invalid("", "the job is empty: send a JSON object with at least \"code\"")
+	}
+	if err := checkCounts(data); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, document, strictly, json.JoinOptions(options...)); err != nil {
+		return explain(err)
+	}
+	return nil
 }
 
 // checkCounts refuses a list or an object that is longer than any field allows,

@@ -7,6 +7,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 // describe generates the OpenAPI document from the routes and their types.
@@ -46,6 +47,8 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	}
 	if r.in != nil {
 		op.RequestBody = &huma.RequestBody{Required: true, Content: content("application/json", r.in)}
+	}
+	if r.in == reflect.TypeFor[jobs.Job]() {
 		op.Responses["202"] = &huma.Response{Description: "Stored, and not final yet", Content: content("application/json", r.out)}
 	}
 	if strings.Contains(r.path, "{id}") {

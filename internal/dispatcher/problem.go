@@ -48,12 +48,14 @@ func asRefusal(err error) *refusal {
 	if full, ok := errors.AsType[*scheduler.FullError](err); ok {
 		return refuse(http.StatusServiceUnavailable, "%v", full).after(time.Second)
 	}
-	for _, passing := range []error{errNoQuotas, queue.ErrFull, queue.ErrUnavailable} {
+	for _, passing := range []error{errNoQuotas, queue.ErrBlobsFull, queue.ErrFull, queue.ErrUnavailable} {
 		if errors.Is(err, passing) {
 			return refuse(http.StatusServiceUnavailable, "%v; try again with the same job id", passing).after(time.Second)
 		}
 	}
 	switch {
+	case errors.Is(err, queue.ErrBlobTooLarge):
+		return refuse(http.StatusRequestEntityTooLarge, "tests: %v", err)
 	case errors.Is(err, queue.ErrNotFound):
 		return refuse(http.StatusNotFound, "id: there is no such job, or it is older than the retention")
 	case errors.Is(err, queue.ErrCorrupt):

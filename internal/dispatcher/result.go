@@ -55,6 +55,15 @@ func (d *Dispatcher) request(c *call) (*jobs.Job, error) {
 	}
 	ctx, cancel = c.queueContext()
 	defer cancel()
+	accepted, err := job.Accepted(ctx)
+	if err != nil || accepted.TestSet == "" {
+		return accepted, err
+	}
+	if err := c.hold(size + jobs.MaxRequestBytes); err != nil {
+		return nil, err
+	}
+	ctx, cancel = c.queueContext()
+	defer cancel()
 	return job.Program(ctx)
 }
 

@@ -59,6 +59,7 @@ func (d *Dispatcher) routes() []route {
 		on("DELETE /v1/jobs/{id}", "cancelJob", "Cancel a job", d.cancel),
 		on("GET /v1/jobs/{id}/request", "getJobRequest", "Get a job as it was accepted", d.request),
 		on("GET /v1/jobs/{id}/audit", "getJobAudit", "Get a job's audit trail", d.jobAudit),
+		on("POST /v1/test-sets", "putTestSet", "Store test cases for many jobs", d.putTests).taking(api.TestSet{}),
 		on("GET /v1/sessions/{id}", "getSession", "Get a session's quota used and left", d.session),
 		on("GET /v1/sessions/{id}/audit", "getSessionAudit", "Get the audit trails of a session's jobs", d.sessionAudit, cursor),
 		on("GET /v1/audit/keys", "listAuditKeys", "List the keys that sign audit events", d.auditKeys),

@@ -70,7 +70,11 @@ func (d *Dispatcher) readJob(c *call) (*jobs.Job, *audit.Request, error) {
 	job.Language = cmp.Or(job.Language, jobs.DefaultLanguage)
 	job.Priority = cmp.Or(job.Priority, jobs.Interactive)
 	job.Deadline = job.Deadline.UTC()
-	request, err := d.resolve(c, job)
+	whole, err := d.withTests(c, job)
+	if err != nil {
+		return nil, nil, err
+	}
+	request, err := d.resolve(c, whole)
 	return job, request, err
 }
 
@@ -95,10 +99,13 @@ func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
 	request := &audit.Request{
 		Time: time.Now().UTC(), Language: job.Language, Policy: name, Isolation: resolved.Isolation, Priority: job.Priority,
 		Limits: resolved.Limits, Deadline: job.Deadline, Labels: job.Labels, MaxAttempts: resolved.MaxAttempts,
-		Quota: policy.Quota, TenantQuota: c.Quota,
+		Quota: policy.Quota, TenantQuota: c.Quota, Tests: len(job.Tests), Collects: len(job.Collect) > 0,
+	}
+	if len(language.Compile) > 0 {
+		request.CompileLimits = resolved.CompileLimits
 	}
 	if d.cfg.Worker != nil {
-		return request, runnable(d.cfg.Worker.Offer(), queue.NeedOf(request))
+		return request, runnable(d.cfg.Worker.Offer(), request)
 	}
 	return request, nil
 }
@@ -108,16 +115,20 @@ func notOffered(language string, offered []string) error {
 }
 
 // runnable names the field for which a fleet's only worker cannot run a job.
-func runnable(offer queue.Offer, need queue.Need) error {
+func runnable(offer queue.Offer, request *audit.Request) error {
+	need, field := queue.NeedOf(request), "compile_limits"
+	if request.Limits.CPUs > offer.CPUs || request.Limits.MemoryMB > offer.MemoryMB {
+		need.CPUs, need.MemoryMB, field = request.Limits.CPUs, request.Limits.MemoryMB, "limits"
+	}
 	switch {
 	case !slices.Contains(offer.Languages, need.Language):
 		return notOffered(need.Language, offer.Languages)
 	case !offer.Isolation.Satisfies(need.Isolation):
 		return jobs.Invalid("isolation", "the job or its policy needs %s, and this server provides %s", need.Isolation, offer.Isolation)
 	case need.CPUs > offer.CPUs:
-		return jobs.Invalid("limits.cpus", "%v is more than this server's %v", need.CPUs, offer.CPUs)
+		return jobs.Invalid(field+".cpus", "%v is more than this server's %v", need.CPUs, offer.CPUs)
 	case need.MemoryMB > offer.MemoryMB:
-		return jobs.Invalid("limits.memory_mb", "%d is more than this server's %d", need.MemoryMB, offer.MemoryMB)
+		return jobs.Invalid(field+".memory_mb", "%d is more than this server's %d", need.MemoryMB, offer.MemoryMB)
 	default:
 		return nil
 	}
@@ -156,7 +167,7 @@ func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *
 	d.scheduler.Unreserve(key)
 	// When the queue gave no answer the job may be stored, so it stays counted, and
 	// sending it again costs nothing more.
-	if errors.Is(err, queue.ErrFull) || stored != nil && mayCountTwice(stored, job.Session) {
+	if errors.Is(err, queue.ErrFull) || errors.Is(err, queue.ErrBlobTooLarge) || stored != nil && mayCountTwice(stored, job.Session) {
 		d.refund(ctx, quota)
 	}
 	if !errors.Is(err, queue.ErrSuperseded) {

@@ -129,19 +129,33 @@ func lose(worker string) func(context.Context, *queue.Job) error {
 // retention.
 func (s *Scheduler) tidy(ctx context.Context) {
 	s.mu.Lock()
-	leads, checkpoint := s.roll.leads(), s.position+1
-	for job := range s.backlog.All() {
-		checkpoint = min(checkpoint, job.Origin)
-	}
+	leads := s.roll.leads()
 	s.mu.Unlock()
 	if !leads {
 		return
 	}
 	choreCtx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	expired := time.Now().Add(-s.cfg.Retention)
+	checkpoint, unused := s.oldestNeeded(expired)
 	if err := s.cfg.Queue.SaveCheckpoint(choreCtx, checkpoint); err != nil {
 		s.warn(ctx, "save the checkpoint", err)
 		return
 	}
-	s.warn(ctx, "apply the retention", s.cfg.Queue.Prune(choreCtx, time.Now().Add(-s.cfg.Retention), checkpoint))
+	s.warn(ctx, "apply the retention", s.cfg.Queue.Prune(choreCtx, expired, checkpoint))
+	s.warn(ctx, "drop unused blobs", s.cfg.Queue.PruneBlobs(choreCtx, unused))
+}
+
+// oldestNeeded returns where the oldest unfinished job starts, and a time no later
+// than expired or than any such job's submission, which was a use of its blobs.
+func (s *Scheduler) oldestNeeded(expired time.Time) (checkpoint uint64, since time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	checkpoint, since = s.position+1, expired
+	for job := range s.backlog.All() {
+		if checkpoint = min(checkpoint, job.Origin); job.Submitted.Before(since) {
+			since = job.Submitted
+		}
+	}
+	return checkpoint, since
 }

@@ -26,10 +26,18 @@ type Job struct {
 type Submission struct {
 	event audit.Event
 	data  []byte
+
+	set   Blob // of the test cases that were split out
+	tests []byte
 }
 
 // NewSubmission encodes job, and completes request with the digests of its parts.
+// Large test cases become a set of their own, which other jobs can share.
 func NewSubmission(tenant, actor string, job *jobs.Job, request *audit.Request) (*Submission, error) {
+	job, tests, err := splitTests(tenant, job)
+	if err != nil {
+		return nil, err
+	}
 	data, err := encode(job)
 	if err != nil {
 		return nil, err
@@ -38,23 +46,28 @@ func NewSubmission(tenant, actor string, job *jobs.Job, request *audit.Request) 
 	if input := job.Input(); len(input) > 0 {
 		request.Stdin = audit.Digest(input)
 	}
-	return &Submission{data: data, event: audit.Event{
+	return &Submission{data: data, set: Blob{tenant, job.TestSet}, tests: tests, event: audit.Event{
 		Type: audit.Submitted, Time: request.Time, Tenant: tenant, Session: job.Session, Job: job.ID,
 		Actor: actor, Payload: request.Digest, Request: request,
 	}}, nil
 }
 
-// Size returns about how many bytes of the log the submission will take.
-func (s *Submission) Size() int64 { return int64(len(s.data)) + 2*recordOverhead }
+// Size returns about how many bytes the submission will take at most.
+func (s *Submission) Size() int64 { return int64(len(s.data)+len(s.tests)) + 2*recordOverhead }
 
 // Submit stores a new job. If its id is taken, it stores nothing and returns the
 // job that has it, with [ErrSuperseded].
 func (q *Queue) Submit(ctx context.Context, s *Submission) (*Job, error) {
-	if len(s.data) > maxInline { // look before writing chunks that nothing would refer to
+	if len(s.data) > maxInline || s.tests != nil { // look before writing what nothing would refer to
 		switch existing, err := q.Load(ctx, Key{s.event.Tenant, s.event.Job}); {
 		case err == nil:
 			return existing, ErrSuperseded
 		case !errors.Is(err, ErrNotFound):
+			return nil, err
+		}
+	}
+	if s.tests != nil {
+		if err := q.putBlob(ctx, s.set, s.tests); err != nil {
 			return nil, err
 		}
 	}
@@ -124,9 +137,23 @@ func (j *Job) Quota() ratelimit.Job {
 	}
 }
 
-// Program returns the job as it is to be run: as it was sent, with what the
-// dispatcher resolved filled in.
+// Program returns the job as it is to be run: [Job.Accepted], with the cases of a
+// stored set in Tests.
 func (j *Job) Program(ctx context.Context) (*jobs.Job, error) {
+	program, err := j.Accepted(ctx)
+	if err != nil || program.TestSet == "" {
+		return program, err
+	}
+	if program.Tests, err = j.q.Tests(ctx, Blob{j.Last.Tenant, program.TestSet}); err != nil {
+		return nil, fmt.Errorf("read test set %s: %w", program.TestSet, err)
+	}
+	program.TestSet = ""
+	return program, nil
+}
+
+// Accepted returns the job as it was sent, with what the dispatcher resolved
+// filled in, and with large test cases named by TestSet.
+func (j *Job) Accepted(ctx context.Context) (*jobs.Job, error) {
 	if err := j.loadFirst(ctx); err != nil {
 		return nil, err
 	}
@@ -134,7 +161,7 @@ func (j *Job) Program(ctx context.Context) (*jobs.Job, error) {
 	if err := j.q.readPayload(ctx, j.first, program); err != nil {
 		return nil, err
 	}
-	program.Limits, program.Policy = j.Request.Limits, j.Request.Policy
+	program.Limits, program.CompileLimits, program.Policy = j.Request.Limits, j.Request.CompileLimits, j.Request.Policy
 	program.Isolation, program.MaxAttempts = j.Request.Isolation, j.Request.MaxAttempts
 	return program, nil
 }

@@ -10,6 +10,9 @@
 // The log is the backlog too: a job waits there until a dispatcher releases a
 // ticket for it into a lane. Lanes are short work queues, one for each kind of
 // worker, and they hold nothing that the log cannot restore.
+//
+// Content that many jobs share, such as test cases, is kept beside the log as a
+// [Blob].
 package queue
 
 import (
@@ -60,15 +63,22 @@ type Queue struct {
 	signer audit.Signer
 	logger *slog.Logger
 
-	log, lanes, state jetstream.Stream
+	log, lanes, state, blobs jetstream.Stream
 
 	scans chan struct{} // bounds the consumers that scans hold
+
+	transfers  *transfers
+	testSets   *testCache
+	renewAfter time.Duration // of a blob's head
 }
 
 // Connect dials NATS. Call [Queue.Provision] or [Queue.Attach] before anything
 // else.
 func Connect(cfg Config) (*Queue, error) {
-	q := &Queue{signer: cfg.Signer, logger: cfg.Logger, scans: make(chan struct{}, maxScans)}
+	q := &Queue{
+		signer: cfg.Signer, logger: cfg.Logger, scans: make(chan struct{}, maxScans),
+		transfers: newTransfers(), testSets: newTestCache(maxCachedTests), renewAfter: renewAfter,
+	}
 	conn, err := nats.Connect(cfg.URL, append(q.options(cfg), cfg.Options...)...)
 	if err != nil {
 		if _, malformed := errors.AsType[*url.Error](err); malformed { // its text would quote the password

@@ -15,6 +15,7 @@ const (
 	LogStream   = "MAYFLY_LOG"
 	LaneStream  = "MAYFLY_LANES"
 	StateStream = "MAYFLY_STATE"
+	BlobStream  = "MAYFLY_BLOBS"
 )
 
 // DefaultMaxBytes is the size of a new log when the server has that much to give.
@@ -24,7 +25,7 @@ const DefaultMaxBytes = 64 << 30
 // it is, so that a dispatcher started without it weakens nothing.
 type Layout struct {
 	Replicas int   // 1 for new streams
-	MaxBytes int64 // for a new log, DefaultMaxBytes halved until the server accepts it
+	MaxBytes int64 // for a new log, DefaultMaxBytes halved until the server accepts it; blobs get a quarter as much
 	// LanesInMemory is for a server that never outlives its one dispatcher, which
 	// restores the lanes from the log as it starts.
 	LanesInMemory bool
@@ -69,6 +70,11 @@ func (q *Queue) provision(ctx context.Context, layout Layout) error {
 			// JetStream would make the log fit by dropping its oldest records.
 			return fmt.Errorf("%w: it holds %d bytes, which is more than --max-storage; lower --retention first", ErrFull, used)
 		}
+		if used, _, err := q.BlobStorage(ctx); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		} else if used > blobConfig(layout).MaxBytes {
+			return fmt.Errorf("%w: it holds %d bytes of test sets, which is more than a quarter of --max-storage; lower --retention first", ErrFull, used)
+		}
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		shrink = layout.MaxBytes == 0
 		layout.Replicas, layout.MaxBytes = cmp.Or(layout.Replicas, 1), cmp.Or(layout.MaxBytes, DefaultMaxBytes)
@@ -81,12 +87,16 @@ func (q *Queue) provision(ctx context.Context, layout Layout) error {
 		}
 	}
 	for {
-		_, err := q.js.CreateOrUpdateStream(ctx, logConfig(layout))
+		_, err := q.js.CreateOrUpdateStream(ctx, blobConfig(layout))
+		if err == nil {
+			_, err = q.js.CreateOrUpdateStream(ctx, logConfig(layout))
+		}
 		switch {
 		case shrink && layout.MaxBytes > 64<<20 && (isFull(err) || hasCode(err, codeNoPeers)):
 			layout.MaxBytes /= 2
 		case isFull(err):
-			return fmt.Errorf("%w: NATS cannot reserve %d bytes: lower --max-storage, or raise the server's max_file_store", ErrFull, layout.MaxBytes)
+			return fmt.Errorf("%w: NATS cannot reserve %d bytes: lower --max-storage, or raise the server's max_file_store",
+				ErrFull, layout.MaxBytes+blobConfig(layout).MaxBytes)
 		default:
 			return err
 		}
@@ -103,6 +113,18 @@ func logConfig(layout Layout) jetstream.StreamConfig {
 		MaxBytes:   layout.MaxBytes,
 		Discard:    jetstream.DiscardNew,
 		DenyDelete: true,
+	}
+}
+
+// blobConfig has no age limit either. [Queue.PruneBlobs] knows what is in use.
+func blobConfig(layout Layout) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:              BlobStream,
+		Subjects:          []string{blobPrefix + "*.*.*"},
+		Replicas:          layout.Replicas,
+		MaxBytes:          layout.MaxBytes / 4,
+		MaxMsgsPerSubject: 1,
+		Discard:           jetstream.DiscardNew,
 	}
 }
 
@@ -144,7 +166,8 @@ func (q *Queue) Attach(ctx context.Context) error {
 		q.logger.Warn("waiting for the streams: start a dispatcher, and check that NATS runs with --jetstream")
 	})
 	defer slow.Stop()
-	for name, stream := range map[string]*jetstream.Stream{LogStream: &q.log, LaneStream: &q.lanes, StateStream: &q.state} {
+	streams := map[string]*jetstream.Stream{LogStream: &q.log, LaneStream: &q.lanes, StateStream: &q.state, BlobStream: &q.blobs}
+	for name, stream := range streams {
 		err := retry(ctx, "open stream "+name, func(ctx context.Context) (err error) {
 			*stream, err = q.js.Stream(ctx, name)
 			return err

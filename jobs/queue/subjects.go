@@ -11,6 +11,7 @@ import (
 //
 //	mayfly.job.TENANT.ID.SESSION.TYPE   a record of the log
 //	mayfly.chunk.ROLE                   part of a payload too large for its record
+//	mayfly.blob.TENANT.DIGEST.N, .head  a part of a blob, and its size and last use
 //	mayfly.lane.LANE.ORIGIN             a ticket
 //	mayfly.state.checkpoint             where the oldest unfinished job starts
 //	mayfly.state.key.ROLE.KEY           a node's audit key
@@ -20,6 +21,8 @@ import (
 const (
 	jobPrefix         = "mayfly.job."
 	chunkPrefix       = "mayfly.chunk."
+	blobPrefix        = "mayfly.blob."
+	headToken         = "head"
 	lanePrefix        = "mayfly.lane."
 	statePrefix       = "mayfly.state."
 	checkpointSubject = statePrefix + "checkpoint"

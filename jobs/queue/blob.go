@@ -1,0 +1,305 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+const (
+	// MaxBlobBytes is the size of the largest blob.
+	MaxBlobBytes = 128 << 20
+	// BlobGrace is how long a blob is safe after a use, whatever the retention. It
+	// covers renewAfter, the longest upload and the drift between two clocks.
+	BlobGrace = 10 * time.Minute
+	// renewAfter is how long one use of a blob stands for those that follow it.
+	renewAfter = time.Minute
+)
+
+var (
+	// ErrNoBlob means that the tenant has no such blob. It is an [ErrNotFound] too.
+	ErrNoBlob error = kindOf{ErrNotFound, "no such blob"}
+	// ErrBlobsFull means that there is no room for a new blob. It is an [ErrFull] too.
+	ErrBlobsFull error = kindOf{ErrFull, "the store of test sets, a quarter of --max-storage, is full until older ones pass the retention"}
+	// ErrBlobTooLarge means that content is over [MaxBlobBytes], or more than an empty
+	// store would take.
+	ErrBlobTooLarge = errors.New("too large to store")
+)
+
+// kindOf is a narrower case of another error, with a text of its own.
+type kindOf struct {
+	error
+	text string
+}
+
+func (e kindOf) Error() string { return e.text }
+func (e kindOf) Unwrap() error { return e.error }
+
+// Blob names content that is stored once for any number of a tenant's jobs.
+// Tenants share nothing, so none can tell what another holds.
+//
+// A blob is stored as numbered parts and a head. The head is written first and
+// last, and again when the blob is used, so its age is the time since the last
+// use. Only a whole head vouches for the parts.
+type Blob struct {
+	Tenant string
+	Digest string // SHA-256, in lower-case hex
+}
+
+// BlobOf returns the name that content has for a tenant.
+func BlobOf(tenant string, content []byte) Blob { return Blob{tenant, audit.Digest(content)} }
+
+// valid keeps a caller's text out of subjects.
+func (b Blob) valid() bool {
+	return len(b.Digest) == 64 && strings.Trim(b.Digest, "0123456789abcdef") == ""
+}
+
+func (b Blob) subject(last string) string {
+	return blobPrefix + token(b.Tenant) + "." + b.Digest + "." + last
+}
+
+type blobHead struct {
+	Whole bool  `cbor:"1,keyasint"`
+	Size  int64 `cbor:"2,keyasint"`
+
+	seq  uint64 // zero if there is no head
+	used time.Time
+}
+
+// PutBlob stores content unless the tenant has it, and counts as a use.
+func (q *Queue) PutBlob(ctx context.Context, tenant string, content []byte) (Blob, error) {
+	blob := BlobOf(tenant, content)
+	return blob, q.putBlob(ctx, blob, content)
+}
+
+func (q *Queue) putBlob(ctx context.Context, blob Blob, content []byte) error {
+	if _, err := q.KeepBlob(ctx, blob); !errors.Is(err, ErrNoBlob) {
+		return err
+	}
+	done, err := q.transfers.await(ctx, blob)
+	if err != nil {
+		return err
+	}
+	defer done()
+	for {
+		head, err := q.head(ctx, blob)
+		if err != nil || head.Whole {
+			return err
+		}
+		if err := q.upload(ctx, blob, head.seq, content); !errors.Is(err, ErrSuperseded) {
+			return err
+		}
+	}
+}
+
+// upload writes a blob whose head is at a sequence, and is not whole. Two nodes
+// that do so together write the same parts, and the stream keeps one of each.
+func (q *Queue) upload(ctx context.Context, blob Blob, after uint64, content []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, BlobGrace/2)
+	defer cancel()
+	size := int64(len(content))
+	if err := q.roomForBlob(ctx, size); err != nil {
+		return err
+	}
+	if _, err := q.setHead(ctx, blob.subject(headToken), blobHead{}, jetstream.WithExpectLastSequencePerSubject(after)); err != nil {
+		return err
+	}
+	for i, part := range slices.Collect(slices.Chunk(content, chunkSize)) {
+		if _, err := q.publishBlob(ctx, blob.subject(strconv.Itoa(i)), part); err != nil {
+			return err
+		}
+	}
+	_, err := q.setHead(ctx, blob.subject(headToken), blobHead{Whole: true, Size: size})
+	return err
+}
+
+// roomForBlob keeps a twentieth back, for heads and for other nodes' uploads.
+func (q *Queue) roomForBlob(ctx context.Context, size int64) error {
+	used, most, err := q.BlobStorage(ctx)
+	most -= most / 20
+	switch largest := min(most, MaxBlobBytes); {
+	case err != nil:
+		return err
+	case size > largest:
+		return fmt.Errorf("%w: %d bytes, and the most is %d", ErrBlobTooLarge, size, largest)
+	case used+size > most:
+		return ErrBlobsFull
+	default:
+		return nil
+	}
+}
+
+// BlobStorage returns the bytes that all blobs take, and the most that they may.
+func (q *Queue) BlobStorage(ctx context.Context) (used, most int64, err error) {
+	info, err := q.streamInfo(ctx, BlobStream)
+	if err != nil {
+		return 0, 0, err
+	}
+	return int64(info.State.Bytes), info.Config.MaxBytes, nil
+}
+
+// KeepBlob counts as a use of a blob, and returns its size. Call it before
+// submitting a job that needs the blob.
+func (q *Queue) KeepBlob(ctx context.Context, blob Blob) (size int64, err error) {
+	for {
+		head, err := q.wholeHead(ctx, blob)
+		if err != nil || time.Since(head.used) < q.renewAfter {
+			return head.Size, err
+		}
+		_, err = q.setHead(ctx, blob.subject(headToken), head, jetstream.WithExpectLastSequencePerSubject(head.seq))
+		if !errors.Is(err, ErrSuperseded) {
+			return head.Size, err
+		}
+	}
+}
+
+// GetBlob returns a blob's content, checked against its digest.
+func (q *Queue) GetBlob(ctx context.Context, blob Blob) ([]byte, error) {
+	head, err := q.wholeHead(ctx, blob)
+	if err != nil {
+		return nil, err
+	}
+	content := make([]byte, 0, head.Size)
+	for i := 0; int64(i)*chunkSize < head.Size; i++ {
+		part, err := q.lastBlobMessage(ctx, blob.subject(strconv.Itoa(i)))
+		if errors.Is(err, ErrNotFound) {
+			return nil, fmt.Errorf("blob %s: %w: part %d is missing", blob.Digest, ErrCorrupt, i)
+		} else if err != nil {
+			return nil, err
+		}
+		content = append(content, part.Data...)
+	}
+	if audit.Digest(content) != blob.Digest {
+		return nil, fmt.Errorf("blob %s: %w: its content does not match its digest", blob.Digest, ErrCorrupt)
+	}
+	return content, nil
+}
+
+// PruneBlobs drops the blobs, and the remains of uploads, whose last use was
+// [BlobGrace] or more before a time. A use at the same moment either saves its
+// blob or finds it gone.
+func (q *Queue) PruneBlobs(ctx context.Context, before time.Time) error {
+	for from := uint64(1); ; {
+		oldest, err := read(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+			return q.blobs.GetMsg(ctx, from, jetstream.WithGetMsgSubject(blobPrefix+"*.*."+headToken))
+		})
+		if errors.Is(err, ErrNotFound) {
+			return nil
+		} else if err != nil || !oldest.Time.Before(before.Add(-BlobGrace)) {
+			return err
+		}
+		if err := q.dropBlob(ctx, oldest.Subject, oldest.Sequence); err != nil && !errors.Is(err, ErrSuperseded) {
+			return err
+		}
+		from = oldest.Sequence + 1
+	}
+}
+
+// dropBlob withdraws a head that is still at seq, and purges what came before.
+// An upload that follows is later in the stream, and stays.
+func (q *Queue) dropBlob(ctx context.Context, head string, seq uint64) error {
+	last, err := q.setHead(ctx, head, blobHead{}, jetstream.WithExpectLastSequencePerSubject(seq))
+	if errors.Is(err, ErrFull) { // then no use can be recorded either
+		last = seq
+	} else if err != nil {
+		return err
+	}
+	return retry(ctx, "drop a blob", func(ctx context.Context) error {
+		return q.blobs.Purge(ctx, jetstream.WithPurgeSubject(strings.TrimSuffix(head, headToken)+"*"), jetstream.WithPurgeSequence(last+1))
+	})
+}
+
+// head returns a head that is not whole in place of a missing or unreadable one,
+// so that storing the content again mends it.
+func (q *Queue) head(ctx context.Context, blob Blob) (blobHead, error) {
+	msg, err := q.lastBlobMessage(ctx, blob.subject(headToken))
+	if errors.Is(err, ErrNotFound) {
+		return blobHead{}, nil
+	} else if err != nil {
+		return blobHead{}, err
+	}
+	head := blobHead{seq: msg.Sequence, used: msg.Time}
+	switch err := decode(msg.Data, &head); {
+	case errors.Is(err, ErrNewerFormat):
+		return blobHead{}, err
+	case err != nil, head.Size < 0, head.Size > MaxBlobBytes:
+		head.Whole = false
+	}
+	return head, nil
+}
+
+func (q *Queue) wholeHead(ctx context.Context, blob Blob) (blobHead, error) {
+	if !blob.valid() {
+		return blobHead{}, ErrNoBlob
+	}
+	head, err := q.head(ctx, blob)
+	if err == nil && !head.Whole {
+		return blobHead{}, ErrNoBlob
+	}
+	return head, err
+}
+
+func (q *Queue) setHead(ctx context.Context, subject string, head blobHead, options ...jetstream.PublishOpt) (seq uint64, err error) {
+	data, err := encode(head)
+	if err != nil {
+		return 0, err
+	}
+	return q.publishBlob(ctx, subject, data, options...)
+}
+
+func (q *Queue) publishBlob(ctx context.Context, subject string, data []byte, options ...jetstream.PublishOpt) (seq uint64, err error) {
+	err = retry(ctx, "store a blob", func(ctx context.Context) error {
+		switch ack, err := q.js.Publish(ctx, subject, data, options...); {
+		case err == nil:
+			seq = ack.Sequence
+			return nil
+		case isFull(err):
+			return ErrBlobsFull
+		case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence):
+			return ErrSuperseded
+		default:
+			return err
+		}
+	})
+	return seq, err
+}
+
+func (q *Queue) lastBlobMessage(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
+	return read(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+		return q.blobs.GetLastMsgForSubject(ctx, subject)
+	})
+}
+
+// transfers makes the callers that want the same blob take turns, so that all but
+// the first find the work done. It also bounds how many are moved at once.
+type transfers struct {
+	seed  maphash.Seed
+	turns [32]chan struct{}
+}
+
+func newTransfers() *transfers {
+	t := &transfers{seed: maphash.MakeSeed()}
+	for i := range t.turns {
+		t.turns[i] = make(chan struct{}, 1)
+	}
+	return t
+}
+
+func (t *transfers) await(ctx context.Context, blob Blob) (done func(), err error) {
+	turn := t.turns[maphash.Comparable(t.seed, blob)%uint64(len(t.turns))]
+	select {
+	case turn <- struct{}{}:
+		return func() { <-turn }, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("wait for a blob: %w: %w", ErrUnavailable, ctx.Err())
+	}
+}
