@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -41,14 +42,38 @@ func (l Language) compileCommand(job *jobs.Job) Command {
 	return l.limited(l.Compile, job.CompileLimits)
 }
 
+// SetupCommand returns the command that runs the language's Setup.
+func (l Language) SetupCommand(limits jobs.Limits) Command {
+	return l.limited([]string{"sh", "-ec", l.Setup}, limits)
+}
+
+// placeholders tells runtimes the limits that they cannot find out for themselves.
+func placeholders(limits jobs.Limits) *strings.Replacer {
+	// A runtime that checks its own stack needs some left over to report the overflow.
+	const stackReserveKB = 256
+	text := func(n int64) string { return strconv.FormatInt(n, 10) }
+	return strings.NewReplacer(
+		"{cpus}", text(min(int64(math.Ceil(limits.CPUs)), limits.Pids)),
+		"{memory_mb}", text(limits.MemoryMB),
+		"{heap_mb}", text(limits.MemoryMB*3/4),
+		"{stack_kb}", text(limits.StackMB<<10-stackReserveKB),
+	)
+}
+
 func (l Language) limited(args []string, limits jobs.Limits) Command {
 	// Numeric libraries start a thread for each of the node's cores, which on
 	// a large node is more than the job may have.
-	threads := min(int64(math.Ceil(limits.CPUs)), limits.Pids)
-	env := map[string]string{"OMP_NUM_THREADS": strconv.FormatInt(threads, 10)}
+	env := map[string]string{"OMP_NUM_THREADS": "{cpus}"}
 	maps.Copy(env, l.Env)
+	fill, args := placeholders(limits).Replace, slices.Clone(args)
+	for name, value := range env {
+		env[name] = fill(value)
+	}
+	for i, arg := range args {
+		args[i] = fill(arg)
+	}
 	return Command{
-		Args:        slices.Clone(args),
+		Args:        args,
 		Env:         env,
 		Timeout:     limits.Timeout(),
 		CPUTime:     limits.CPUTime(),

@@ -13,10 +13,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
-
-	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 // Defaults for the fields that a [Config] leaves out.
@@ -50,18 +46,10 @@ type Config struct {
 type Executor struct {
 	backend   Backend
 	node      Node
-	languages map[string]prepared
+	offers    map[string]*offer // by language; jobs get theirs from [Executor.language]
 	pool      *pool
 	log       *slog.Logger
 }
-
-type prepared struct {
-	Language
-	image Image
-}
-
-// usualKey returns the key of the language's jobs that state no limits.
-func (l prepared) usualKey() poolKey { return poolKey{l.image, ShapeOf(jobs.DefaultLimits())} }
 
 // Info describes what an executor offers.
 type Info struct {
@@ -77,8 +65,9 @@ type Stats struct {
 	Warm       int   // sandboxes ready now
 }
 
-// New fetches every language's image and runs an empty program in it. It
-// leaves no sandbox behind: the pool fills once [Executor.Maintain] runs.
+// New fetches each language's image and runs an empty program in it, except for
+// the languages that wait for their first job. It leaves no sandbox behind:
+// the pool fills once [Executor.Maintain] runs.
 func New(ctx context.Context, cfg Config) (*Executor, error) {
 	if cfg.Backend == nil {
 		return nil, errors.New("executor: no backend")
@@ -90,7 +79,7 @@ func New(ctx context.Context, cfg Config) (*Executor, error) {
 		cfg.Languages = DefaultLanguages()
 	}
 	e := &Executor{backend: cfg.Backend, log: cmp.Or(cfg.Logger, slog.Default())}
-	if err := e.prepare(ctx, cfg.Languages); err != nil {
+	if err := e.offer(ctx, cfg.Languages); err != nil {
 		return nil, err
 	}
 	e.node = e.backend.Node()
@@ -101,62 +90,10 @@ func New(ctx context.Context, cfg Config) (*Executor, error) {
 
 		headStart: e.node.HeadStart,
 	})
-	for _, lang := range e.languages {
+	for _, lang := range e.ready() {
 		e.pool.pin(lang.usualKey())
 	}
 	return e, nil
-}
-
-func (e *Executor) prepare(ctx context.Context, languages map[string]Language) error {
-	e.languages = make(map[string]prepared, len(languages))
-	for _, name := range slices.Sorted(maps.Keys(languages)) {
-		lang := languages[name]
-		if err := lang.Validate(); err != nil {
-			return fmt.Errorf("language %s: %w", name, err)
-		}
-		image, err := e.backend.Prepare(ctx, lang)
-		if err != nil {
-			return fmt.Errorf("language %s: %w", name, err)
-		}
-		e.languages[name] = prepared{lang, image}
-	}
-	var trials errgroup.Group
-	for name, lang := range e.languages {
-		trials.Go(func() error {
-			if err := e.try(ctx, lang); err != nil {
-				return fmt.Errorf("language %s: check that its image can run %q: %w", name, lang.Run, err)
-			}
-			return nil
-		})
-	}
-	return trials.Wait()
-}
-
-// try runs an empty program. Not every language accepts one, so it fails only
-// if the command cannot be started or does not exit by itself.
-func (e *Executor) try(ctx context.Context, lang prepared) error {
-	job := &jobs.Job{Limits: jobs.Limits{TimeoutMS: checkTimeout.Milliseconds()}.Or(jobs.DefaultLimits())}
-	box, err := e.backend.Start(ctx, lang.image, ShapeOf(job.Limits))
-	if err != nil {
-		return err
-	}
-	defer destroy(context.WithoutCancel(ctx), box, e.log)
-	if err := box.Put(ctx, lang.files(job)); err != nil {
-		return err
-	}
-	out, err := box.Run(ctx, lang.command(job))
-	const cannotExecute, notFound = 126, 127 // from a shell, env or the dynamic loader
-	switch {
-	case err != nil:
-		return err
-	case out.Exceeded != "":
-		return fmt.Errorf("an empty program reached its %s limit", out.Exceeded)
-	case out.Signal != "":
-		return fmt.Errorf("an empty program died of %s: %.200q", out.Signal, out.Stderr.Bytes)
-	case out.ExitCode == cannotExecute || out.ExitCode == notFound:
-		return fmt.Errorf("an empty program exited with %d: %.200q", out.ExitCode, out.Stderr.Bytes)
-	}
-	return nil
 }
 
 // Maintain keeps the pool filled and reaps leftovers until ctx ends. Then it
@@ -192,7 +129,7 @@ func (e *Executor) Check(ctx context.Context) error {
 	if err := e.backend.Check(ctx); err != nil {
 		return err
 	}
-	for name, lang := range e.languages {
+	for name, lang := range e.ready() {
 		if err := e.pool.probe(ctx, lang.usualKey()); err != nil {
 			return fmt.Errorf("start a sandbox for %s: %w", name, err)
 		}
@@ -202,9 +139,9 @@ func (e *Executor) Check(ctx context.Context) error {
 
 // Info describes the backend, its node and the languages.
 func (e *Executor) Info() Info {
-	info := Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages)), Images: map[string]string{}}
-	for name, lang := range e.languages {
-		info.Images[name] = lang.image.Digest
+	info := Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.offers)), Images: map[string]string{}}
+	for name, o := range e.offers {
+		info.Images[name] = o.digest
 	}
 	return info
 }

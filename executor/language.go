@@ -1,14 +1,20 @@
 package executor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"regexp"
 	"strings"
 )
 
-// Language says how to run programs written in one language.
+// SetupDir is where sandboxes find what a language's Setup made.
+const SetupDir = "/opt/mayfly"
+
+// Language says how to run programs written in one language. In Compile, Run and Env,
+// {cpus}, {memory_mb}, {heap_mb} and {stack_kb} follow the limits of the command.
 type Language struct {
 	// Image is the root file system. Any image that has Run's program will do.
 	// Without one, the native backend uses the node's own /usr.
@@ -31,24 +37,25 @@ type Language struct {
 	// Preload lists Python modules, the costliest first. The native backend forks a
 	// program that imports one from an interpreter that already has it.
 	Preload []string `yaml:"preload"`
+	// Toolchain is what [Language.Program] returns, if the commands start with another
+	// program, such as a shell.
+	Toolchain string `yaml:"toolchain"`
+	// Setup is a shell script that fills the current folder with what all jobs share.
+	// The native backend runs it once on the node's own programs. An image must bring
+	// the result with it.
+	Setup string `yaml:"setup"`
+	// Optional lets a node that lacks the language start without it.
+	Optional bool `yaml:"-"`
+	// OnDemand puts off preparing a language with no Image until its first job.
+	OnDemand bool `yaml:"-"`
 }
 
-// DefaultLanguages returns the languages whose images `make images` builds.
-func DefaultLanguages() map[string]Language {
-	return map[string]Language{
-		"python": {
-			BuiltImage: "mayfly-python:latest",
-			File:       "main.py",
-			Run:        []string{"python3", "main.py"},
-			Unbuffered: map[string]string{"PYTHONUNBUFFERED": "1"},
-			Preload:    []string{"numpy", "typing", "json", "re", "random", "collections"},
-		},
-		"bash": {
-			BuiltImage: "mayfly-bash:latest",
-			File:       "main.sh",
-			Run:        []string{"bash", "main.sh"},
-		},
+// Program returns the name of the program that the language cannot do without.
+func (l Language) Program() string {
+	if len(l.Compile) > 0 {
+		return cmp.Or(l.Toolchain, l.Compile[0])
 	}
+	return cmp.Or(l.Toolchain, l.Run[0])
 }
 
 // Validate reports every field that is missing or malformed.
@@ -60,12 +67,22 @@ func (l Language) Validate() error {
 	if len(l.Run) == 0 || l.Run[0] == "" {
 		errs = append(errs, errors.New("run must name a command, such as [python3, main.py]"))
 	}
-	if hasNUL(strings.Join(l.Run, "")) {
-		errs = append(errs, errors.New("run holds a NUL byte"))
+	if len(l.Compile) > 0 && (l.Compile[0] == "" || len(l.Built) == 0) {
+		errs = append(errs, errors.New("compile must name a command, and built the files that it makes, such as [main]"))
 	}
-	for name, value := range l.Env {
-		if name == "" || strings.Contains(name, "=") || hasNUL(name+value) {
-			errs = append(errs, fmt.Errorf("env %q is not a valid environment variable", name))
+	for _, pattern := range l.Built {
+		if _, err := path.Match(pattern, ""); err != nil || !fs.ValidPath(pattern) {
+			errs = append(errs, fmt.Errorf("built %q must be a pattern of paths inside the workspace", pattern))
+		}
+	}
+	if hasNUL(strings.Join(l.Run, "") + strings.Join(l.Compile, "") + l.Setup) {
+		errs = append(errs, errors.New("run, compile or setup holds a NUL byte"))
+	}
+	for _, env := range []map[string]string{l.Env, l.Unbuffered} {
+		for name, value := range env {
+			if name == "" || strings.Contains(name, "=") || hasNUL(name+value) {
+				errs = append(errs, fmt.Errorf("env %q is not a valid environment variable", name))
+			}
 		}
 	}
 	for _, module := range l.Preload {

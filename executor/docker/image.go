@@ -39,7 +39,7 @@ type derived struct {
 // lacks it, and pins it: moving the tag later changes nothing.
 func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor.Image, error) {
 	if lang.Image = cmp.Or(lang.Image, lang.BuiltImage); lang.Image == "" {
-		return executor.Image{}, errors.New("it names no image, which only the native backend can do without")
+		return executor.Image{}, errNoImage
 	}
 	base, err := b.engine.ImageInspect(ctx, lang.Image)
 	if errdefs.IsNotFound(err) {

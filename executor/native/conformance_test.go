@@ -87,7 +87,9 @@ func TestConformance(t *testing.T) {
 		languages := executor.DefaultLanguages()
 		for name, lang := range languages {
 			lang.Image = lang.BuiltImage
-			languages[name] = lang
+			if languages[name] = lang; lang.OnDemand { // the suite runs none of these
+				delete(languages, name)
+			}
 		}
 		conform(t, Config{Roots: rootfs.New(rootfs.Config{CacheDir: t.TempDir(), Engine: engine})}, languages)
 	})

@@ -79,6 +79,9 @@ type Backend struct {
 	cgroups *cgroup.Tree
 	live    sync.Map // the sandboxes in use, by id
 
+	hostMu sync.Mutex   // held while host is opened
+	host   *rootfs.Root // opened once, so that all languages report one digest
+
 	mu        sync.Mutex
 	roots     map[string]*root     // by folder
 	languages map[string]*language // by the Ref of their Image
@@ -138,14 +141,19 @@ func commonSetup() (setup nursery.Setup, err error) {
 // Node describes this machine.
 func (b *Backend) Node() executor.Node { return b.node }
 
-// Prepare unpacks the language's image, if it has one, and starts a nursery on it.
+// Prepare unpacks the language's image or runs its setup, and starts a nursery.
 func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor.Image, error) {
-	files, err := b.cfg.Roots.Open(ctx, lang.Image)
+	files, err := b.rootOf(ctx, lang)
 	if err != nil {
 		return executor.Image{}, err
 	}
+	return b.serve(ctx, lang, files)
+}
+
+// serve gets ready to start a language's sandboxes on a root.
+func (b *Backend) serve(ctx context.Context, lang executor.Language, files rootfs.Root) (executor.Image, error) {
 	// A warm sandbox may hold its language's interpreter, so languages share none.
-	image := executor.Image{Ref: fmt.Sprintf("%s %q", files.Digest, lang), Digest: files.Digest}
+	image := executor.Image{Ref: fmt.Sprintf("%s %#v", files.Dir, lang), Digest: files.Digest}
 	b.mu.Lock()
 	if b.roots[files.Dir] == nil {
 		setup := b.setup
@@ -160,7 +168,7 @@ func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor
 		}
 	}
 	b.mu.Unlock()
-	_, err = root.nest(ctx)
+	_, err := root.nest(ctx)
 	return image, err
 }
 

@@ -118,6 +118,7 @@ func (o *Options) choose(configured map[string]executor.Language) (map[string]ex
 		if !known {
 			return nil, fmt.Errorf("there is no language %q; choose from %s", name, strings.Join(slices.Sorted(maps.Keys(configured)), ", "))
 		}
+		language.Optional = false
 		chosen[name] = language
 	}
 	return chosen, nil

@@ -58,13 +58,13 @@ func (o *Options) dockerFlag() string {
 }
 
 // unbuilt names a built-in image that the engine lacks, unless any language asks
-// for an image of its own.
+// for an image of its own. A spare language that nobody has asked for does not count.
 func unbuilt(ctx context.Context, languages map[string]executor.Language) (string, error) {
 	var wanted []string
 	for language := range maps.Values(languages) {
 		if language.Image != "" {
 			return "", nil
-		} else if language.BuiltImage != "" {
+		} else if language.BuiltImage != "" && (!language.Optional || !language.OnDemand) {
 			wanted = append(wanted, language.BuiltImage)
 		}
 	}

@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/docker"
@@ -22,11 +19,7 @@ func (s *Sandboxes) openNative(ctx context.Context, o Options, languages map[str
 		return nil, fmt.Errorf("%s is a setting of the docker backend, and the native one cannot obey it; drop it, or use --backend docker", flag)
 	}
 	cache, named := rootfs.Config{CacheDir: o.ImageCache}, false
-	for _, name := range slices.Sorted(maps.Keys(languages)) {
-		language := languages[name]
-		if err := checkInstalled(language); err != nil {
-			return nil, fmt.Errorf("language %s: %w", name, err)
-		}
+	for _, language := range languages {
 		named = named || language.Image != "" && !isArchive(language.Image)
 	}
 	if named {
@@ -45,16 +38,6 @@ func (s *Sandboxes) openNative(ctx context.Context, o Options, languages map[str
 		return nil, fmt.Errorf("%w; --accept-unenforced runs jobs all the same, and each result then says so", err)
 	}
 	return b, err
-}
-
-// checkInstalled explains the likeliest reason for a language not to work on the
-// host's root. A program that it cannot look up is left to the executor's trial.
-func checkInstalled(l executor.Language) error {
-	if l.Image != "" || len(l.Run) == 0 || strings.Contains(l.Run[0], "/") || l.Env["PATH"] != "" || rootfs.HostHas(l.Run[0]) {
-		return nil
-	}
-	return fmt.Errorf("this machine has no %s under /usr, which is all that a sandbox sees of it; install %[1]s with the system's "+
-		"package manager, give the language an image, or leave it out with --languages", l.Run[0])
 }
 
 // isArchive reports whether an image is a file, which only this backend reads.

@@ -26,8 +26,11 @@ import (
 const silentStdin = 3 * time.Second
 
 var (
-	byExtension   = map[string]string{".py": "python", ".sh": "bash", ".bash": "bash"}
-	byInterpreter = map[string]string{"python": "python", "sh": "bash", "bash": "bash"}
+	byExtension = map[string]string{
+		".py": "python", ".sh": "bash", ".bash": "bash", ".js": "javascript", ".cjs": "javascript",
+		".c": "c", ".cpp": "cpp", ".cc": "cpp", ".cxx": "cpp", ".go": "go",
+	}
+	byInterpreter = map[string]string{"python": "python", "sh": "bash", "bash": "bash", "node": "javascript", "nodejs": "javascript"}
 )
 
 // job builds the job that the command line describes.

@@ -142,15 +142,25 @@ func (d document) overDefaults() *Config {
 // image, and keep the others.
 func overlay(base, over executor.Language) executor.Language {
 	base.Image, base.File = cmp.Or(over.Image, base.Image), cmp.Or(over.File, base.File)
-	if over.Run != nil {
-		base.Run = over.Run
-	}
-	if over.Preload != nil {
-		base.Preload = over.Preload
-	}
-	env := map[string]string{}
-	maps.Copy(env, base.Env)
-	maps.Copy(env, over.Env)
-	base.Env = env
+	base.Toolchain, base.Setup = cmp.Or(over.Toolchain, base.Toolchain), cmp.Or(over.Setup, base.Setup)
+	base.Compile, base.Built = replaced(base.Compile, over.Compile), replaced(base.Built, over.Built)
+	base.Run, base.Preload = replaced(base.Run, over.Run), replaced(base.Preload, over.Preload)
+	base.Env, base.Unbuffered = merged(base.Env, over.Env), merged(base.Unbuffered, over.Unbuffered)
+	base.Optional = false // it was asked for by name
 	return base
+}
+
+// replaced tells a list that is left out from one that is empty.
+func replaced(base, over []string) []string {
+	if over == nil {
+		return base
+	}
+	return over
+}
+
+func merged(base, over map[string]string) map[string]string {
+	both := map[string]string{}
+	maps.Copy(both, base)
+	maps.Copy(both, over)
+	return both
 }

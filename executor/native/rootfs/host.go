@@ -3,6 +3,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -73,6 +74,11 @@ func (s *Store) openHost(ctx context.Context) (Root, error) {
 	if err != nil {
 		return Root{}, err
 	}
+	return s.hostRoot(ctx, plan, "", plan.write)
+}
+
+// hostRoot returns one variant of the host's root, which fill writes if need be.
+func (s *Store) hostRoot(ctx context.Context, plan *hostPlan, variant string, fill func(*tree) error) (Root, error) {
 	sh, err := s.shelf("host")
 	if err != nil {
 		return Root{}, err
@@ -80,10 +86,10 @@ func (s *Store) openHost(ctx context.Context) (Root, error) {
 	digest := plan.digest()
 	// A root is made anew after each boot, so it need not be synced to survive one.
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	key := fmt.Sprintf("%.16x", sha256.Sum256(append(boot, digest...)))
+	key := fmt.Sprintf("%.16x", sha256.Sum256(append(boot, digest+variant...)))
 	entry, err := sh.provide(ctx, key, func(dir string) error {
 		sh.sweep()
-		return writeRoot(dir, s.limit, plan.write)
+		return writeRoot(dir, s.limit, fill)
 	})
 	return Root{Dir: filepath.Join(entry, rootName), Binds: plan.binds, Digest: digest}, err
 }
@@ -207,11 +213,18 @@ func glob(host fs.FS, dir string, patterns []string) (names []string) {
 	return names
 }
 
-// HostHas reports whether the host's root has a program of that name on the PATH
-// that sandboxes start with. One that is a link into /opt or a home does not count.
-func HostHas(program string) bool {
-	return slices.ContainsFunc(filepath.SplitList(interior.Env(nil)["PATH"]), func(dir string) bool {
-		file, err := filepath.EvalSymlinks(filepath.Join(dir, program))
-		return err == nil && useful(file)
-	})
+// HostProgram returns the file of the host's root that a command's name leads to, on
+// searchPath or else on the PATH that sandboxes start with. It is empty if there is
+// none: a link into /opt or a home does not count.
+func HostProgram(name, searchPath string) string {
+	dirs := filepath.SplitList(cmp.Or(searchPath, interior.Env(nil)["PATH"]))
+	if path.IsAbs(name) {
+		dirs = []string{"/"}
+	}
+	for _, dir := range dirs {
+		if file, err := filepath.EvalSymlinks(filepath.Join(dir, name)); err == nil && path.IsAbs(file) && useful(file) {
+			return file
+		}
+	}
+	return ""
 }

@@ -47,8 +47,8 @@ func TestThisHost(t *testing.T) {
 	if !bytes.Equal(must(os.ReadFile(root.Dir+"/etc/os-release")), must(os.ReadFile("/etc/os-release"))) {
 		t.Error("os-release is not the host's")
 	}
-	if !HostHas("sh") || HostHas("no-such-program") {
-		t.Error("HostHas is wrong about sh, or about a program that is missing")
+	if HostProgram("sh", "") == "" || HostProgram("no-such-program", "") != "" || HostProgram("sh", "/none") != "" {
+		t.Error("HostProgram is wrong about sh, or about a program that is missing")
 	}
 }
 

@@ -1,0 +1,15 @@
+// Package images holds the setup scripts of the built-in languages. The same script
+// runs while an image is built and, for the native backend, on a node's own programs.
+package images
+
+import _ "embed"
+
+// CppSetup precompiles <bits/stdc++.h> and picks a linker.
+//
+//go:embed cpp.setup
+var CppSetup string
+
+// GoSetup compiles the standard library.
+//
+//go:embed go.setup
+var GoSetup string

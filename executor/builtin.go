@@ -1,0 +1,94 @@
+package executor
+
+import "github.com/mayfly-fleet/mayfly/deploy/images"
+
+// DefaultLanguages returns the languages whose images `make images` builds.
+func DefaultLanguages() map[string]Language {
+	return map[string]Language{
+		"python": {
+			BuiltImage: "mayfly-python:latest",
+			File:       "main.py",
+			Run:        []string{"python3", "main.py"},
+			Env:        map[string]string{"MPLBACKEND": "agg"},
+			Unbuffered: map[string]string{"PYTHONUNBUFFERED": "1"},
+			Preload:    []string{"numpy", "typing", "json", "re", "random", "collections"},
+			Optional:   true,
+		},
+		"bash": {
+			BuiltImage: "mayfly-bash:latest",
+			File:       "main.sh",
+			Run:        []string{"bash", "main.sh"},
+			Optional:   true,
+		},
+		"javascript": {
+			BuiltImage: "mayfly-javascript:latest",
+			File:       "main.js",
+			// Node sizes its heap by the machine's memory, and would collect too late.
+			Run:      []string{"node", "--stack-size={stack_kb}", "--max-old-space-size={memory_mb}", "main.js"},
+			Env:      map[string]string{"NODE_PATH": "/usr/local/lib/node_modules:/usr/lib/node_modules:/usr/share/nodejs"},
+			Optional: true, OnDemand: true,
+		},
+		"c": {
+			BuiltImage: "mayfly-cpp:latest",
+			File:       "main.c",
+			Compile:    []string{"gcc", "-O2", "-pipe", "-o", "main", "main.c", "-lm"},
+			Built:      []string{"main"},
+			Run:        []string{"./main"},
+			Optional:   true, OnDemand: true,
+		},
+		"cpp": {
+			BuiltImage: "mayfly-cpp:latest",
+			File:       "main.cpp",
+			Setup:      images.CppSetup,
+			Compile:    []string{"g++", "-O2", "-pipe", "-I" + SetupDir + "/include", "-B" + SetupDir + "/bin", "-o", "main", "main.cpp"},
+			Built:      []string{"main"},
+			Run:        []string{"./main"},
+			Optional:   true, OnDemand: true,
+		},
+		"go": {
+			BuiltImage: "mayfly-go:latest",
+			File:       "main.go",
+			Toolchain:  "go",
+			Setup:      images.GoSetup,
+			Compile:    []string{"sh", "-c", goCompile},
+			Built:      []string{"main"},
+			Run:        []string{"./main"},
+			Env: map[string]string{
+				"PATH":       "/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+				"GOMAXPROCS": "{cpus}", "GOMEMLIMIT": "{heap_mb}MiB", "MAYFLY_STACK_KB": "{stack_kb}",
+			},
+			Optional: true, OnDemand: true,
+		},
+	}
+}
+
+// goCompile builds the workspace's package with one more file, since only a call can
+// limit Go's stacks. The go command needs a cache that it can write, so the compiler
+// and the linker are called directly, unless the job is a module or the image has no
+// compiled library.
+const goCompile = `set -eu
+cat >mayfly_stack.go <<'END'
+package main
+
+import (
+	mayflyOS "os"
+	mayflyDebug "runtime/debug"
+	mayflyStrconv "strconv"
+)
+
+func init() {
+	if kb, err := mayflyStrconv.Atoi(mayflyOS.Getenv("MAYFLY_STACK_KB")); err == nil {
+		mayflyDebug.SetMaxStack((kb + 1023) >> 10 << 20)
+	}
+}
+END
+set --
+for file in *.go; do
+	case $file in *_test.go) ;; *) set -- "$@" "./$file" ;; esac
+done
+export CGO_ENABLED=0 GOTOOLCHAIN=local GOPROXY=off
+[ ! -e go.mod ] || exec go build -o main .
+[ -e /opt/mayfly/importcfg ] || exec go build -o main "$@"
+/opt/mayfly/tool/compile -p main -complete -dwarf=false -importcfg /opt/mayfly/importcfg -pack -o /tmp/main.a "$@" >&2
+exec /opt/mayfly/tool/link -s -w -importcfg /opt/mayfly/importcfg -o main /tmp/main.a
+`

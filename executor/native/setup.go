@@ -1,0 +1,100 @@
+//go:build linux
+
+package native
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/native/rootfs"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// What a language's setup may take, and leave.
+const (
+	setupTimeoutMS = 20 * 60 * 1000
+	setupMemoryMB  = 4096
+	setupMB        = 1024
+	setupFiles     = 20_000
+)
+
+// Find implements [executor.Finder]. A program in the workspace is taken on trust.
+func (b *Backend) Find(ctx context.Context, lang executor.Language) (string, error) {
+	program := lang.Program()
+	inWorkspace := strings.Contains(program, "/") && !path.IsAbs(program) || strings.HasPrefix(program, executor.SetupDir+"/")
+	if !inWorkspace && rootfs.HostProgram(program, lang.Env["PATH"]) == "" {
+		return "", fmt.Errorf("%w: this machine has no %s under /usr, which is all that a sandbox sees of it; install %[2]s with the "+
+			"system's package manager, give the language an image, or leave it out with --languages", executor.ErrNotInstalled, program)
+	}
+	host, err := b.hostRoot(ctx)
+	return host.Digest, err
+}
+
+func (b *Backend) hostRoot(ctx context.Context) (rootfs.Root, error) {
+	b.hostMu.Lock()
+	defer b.hostMu.Unlock()
+	if b.host == nil {
+		host, err := b.cfg.Roots.Open(ctx, "")
+		if err != nil {
+			return host, err
+		}
+		b.host = &host
+	}
+	return *b.host, nil
+}
+
+// rootOf returns a language's image, or the host's root with what its setup makes.
+func (b *Backend) rootOf(ctx context.Context, lang executor.Language) (rootfs.Root, error) {
+	if lang.Image != "" {
+		return b.cfg.Roots.Open(ctx, lang.Image)
+	}
+	host, err := b.hostRoot(ctx)
+	if err != nil || lang.Setup == "" {
+		return host, err
+	}
+	root, err := b.cfg.Roots.OpenHostWith(ctx, rootfs.Setup{
+		Recipe:    fmt.Sprintf("%q %q", lang.Setup, lang.Env),
+		Toolchain: rootfs.HostProgram(lang.Program(), lang.Env["PATH"]),
+		Make:      func() ([]executor.File, error) { return b.runSetup(ctx, lang, host) },
+	})
+	if err != nil {
+		return root, fmt.Errorf("run its setup: %w", err)
+	}
+	root.Digest = host.Digest
+	return root, nil
+}
+
+// runSetup runs a language's setup in a sandbox, and returns the workspace.
+func (b *Backend) runSetup(ctx context.Context, lang executor.Language, host rootfs.Root) (_ []executor.File, err error) {
+	b.cfg.Logger.Warn("setting up a toolchain, once; its jobs wait for that", "toolchain", lang.Program())
+	image, err := b.serve(ctx, lang, host)
+	if err != nil {
+		return nil, err
+	}
+	limits := jobs.Limits{TimeoutMS: setupTimeoutMS, MemoryMB: setupMemoryMB, CPUs: min(b.node.CPUs, 4), DiskMB: setupMB}.Or(jobs.DefaultCompileLimits())
+	box, err := b.Start(ctx, image, executor.ShapeOf(limits))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, box.Destroy(context.WithoutCancel(ctx))) }()
+	switch out, err := box.Run(ctx, lang.SetupCommand(limits)); {
+	case err != nil:
+		return nil, errors.New(err.Error()) // even a verdict is on no job
+	case out.Exceeded != "":
+		return nil, fmt.Errorf("it reached its %s limit", out.Exceeded)
+	case out.Signal != "":
+		return nil, fmt.Errorf("it died of %s", out.Signal)
+	case out.ExitCode != 0:
+		return nil, fmt.Errorf("it exited with %d: %.500q", out.ExitCode, bytes.TrimSpace(out.Stderr.Bytes))
+	}
+	made, err := box.Get(ctx, executor.Selection{Patterns: []string{"**"}, Tree: true, MaxBytes: setupMB << 20, MaxFiles: setupFiles})
+	if err == nil && len(made.Omitted) > 0 {
+		err = fmt.Errorf("it may leave %d MiB in %d files, and left more: %v", setupMB, setupFiles, made.Omitted[0])
+	}
+	return made.Files, err
+}
