@@ -99,6 +99,8 @@ func (s *fakeBox) Put(context.Context, []File) error {
 	return nil
 }
 
+func (s *fakeBox) Get(context.Context, Selection) (Selected, error) { return Selected{}, errFake }
+
 func (s *fakeBox) Run(ctx context.Context, cmd Command) (Outcome, error) {
 	s.backend.with(func() { s.runs++ })
 	takes, start := fakeRun, time.Now()

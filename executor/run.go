@@ -8,43 +8,36 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// Run runs a job whose language and limits are filled in. What the program did
-// is the result's status; what the fleet did wrong is an error.
+// Run runs a job whose language, limits and test cases are filled in. What the
+// program did is the result's status; what the fleet did wrong is an error.
 //
 // The result is never nil. With an error it has no status, and holds the usage
 // and output so far. When ctx ends, Run kills the program and returns ctx's
 // error.
 func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
 	result := &jobs.Result{ID: job.ID, Session: job.Session}
-	lang, ok := e.languages[job.Language]
-	if !ok {
-		return result, fmt.Errorf("this node has no language %q", job.Language)
+	lang, err := e.admit(ctx, job)
+	if err != nil {
+		return result, err
 	}
-	if job.Isolation != "" && !e.node.Isolation.Satisfies(job.Isolation) {
-		return result, fmt.Errorf("the job needs %s isolation, and this node has %s", job.Isolation, e.node.Isolation)
-	}
-	// To an engine, zero means no limit.
-	if job.Limits.Or(jobs.DefaultLimits()) != job.Limits {
-		return result, errors.New("the job's limits are not filled in")
-	}
-
 	steps, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.pool.life, cancel)()
 
-	err := e.attempt(steps, lang, job, result)
-	// A warm sandbox can die unnoticed. The program has not run, so trying
-	// another is safe. Each try uses one up, so this ends at a cold start.
-	for tries := e.pool.limits.perKey; tries > 0 && errors.Is(err, errStale) && steps.Err() == nil; tries-- {
-		err = e.attempt(steps, lang, job, result)
-	}
+	r := &run{Executor: e, lang: lang, job: job, result: result, files: lang.files(job)}
+	defer r.leave()
+	err = r.steps(steps)
 	if verdict, ok := errors.AsType[*Verdict](err); ok {
-		result.Status, result.Reason = verdict.Status, verdict.Reason
+		result.Status, result.Reason, result.ExitCode, result.Signal, err = verdict.Status, verdict.Reason, nil, nil, nil
+	}
+	if err == nil {
+		if job.Tested() && result.Passed == nil {
+			result.Passed = new(false)
+		}
 		return result, nil
 	}
+	result.Status, result.Reason, result.ExitCode, result.Signal = "", "", nil, nil
 	switch {
-	case err == nil:
-		return result, nil
 	case ctx.Err() != nil:
 		return result, ctx.Err()
 	case steps.Err() != nil:
@@ -54,59 +47,145 @@ func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
 	}
 }
 
-var errStale = errors.New("a warm sandbox had died")
-
-// attempt runs the job's steps in one sandbox.
-func (e *Executor) attempt(ctx context.Context, lang prepared, job *jobs.Job, result *jobs.Result) error {
-	box, err := e.pool.acquire(ctx, poolKey{lang.image, ShapeOf(job.Limits)})
-	if err != nil {
-		return fmt.Errorf("start a sandbox: %w", err)
+// admit returns the language of a job that this node can run as it asks.
+func (e *Executor) admit(ctx context.Context, job *jobs.Job) (prepared, error) {
+	lang, err := e.language(ctx, job.Language)
+	// To an engine, zero means no limit.
+	filledIn := func(l jobs.Limits) bool { return l.Or(jobs.DefaultLimits()) == l }
+	switch {
+	case err != nil:
+		return lang, err
+	case job.Isolation != "" && !e.node.Isolation.Satisfies(job.Isolation):
+		return lang, fmt.Errorf("the job needs %s isolation, and this node has %s", job.Isolation, e.node.Isolation)
+	case !filledIn(job.Limits), len(lang.Compile) > 0 && !filledIn(job.CompileLimits):
+		return lang, errors.New("the job's limits are not filled in")
+	case job.Tested() && len(job.Tests) == 0:
+		return lang, errors.New("the job's test cases are not filled in")
+	default:
+		return lang, nil
 	}
-	defer box.release()
-	result.Sandbox = jobs.Sandbox{
-		ID:        box.ID(),
-		Backend:   e.node.Backend,
-		Isolation: e.node.Isolation,
-		Image:     lang.image.Digest,
-		Warm:      box.warm,
-	}
-
-	result.Unenforced = e.node.Unenforced
-
-	if err := box.Put(ctx, lang.files(job)); err != nil {
-		if _, verdict := errors.AsType[*Verdict](err); box.warm && !verdict {
-			return fmt.Errorf("%w: %w", errStale, err)
-		}
-		return fmt.Errorf("write the job's files: %w", err)
-	}
-	out, err := box.Run(ctx, lang.command(job))
-	result.SetStdout(out.Stdout.Bytes, out.Stdout.Truncated)
-	result.SetStderr(out.Stderr.Bytes, out.Stderr.Truncated)
-	result.Usage = jobs.Usage{WallMS: out.Wall.Milliseconds(), CPUMS: out.CPU.Milliseconds(), MemoryPeakBytes: out.PeakMemory}
-	if err != nil {
-		return fmt.Errorf("run the program: %w", err)
-	}
-	judge(result, out, job.Limits)
-	return nil
 }
 
-// judge sets the status that an outcome earns.
-func judge(result *jobs.Result, out Outcome, limits jobs.Limits) {
-	switch {
-	case out.Exceeded == MemoryLimit:
-		result.Status = jobs.OutOfMemory
-		result.Reason = fmt.Sprintf("the program needed more than %d MiB of memory (limits.memory_mb)", limits.MemoryMB)
-	case out.Exceeded == CPULimit:
-		result.Status = jobs.Timeout
-		result.Reason = fmt.Sprintf("the program used more than %d ms of CPU time (limits.cpu_ms)", limits.CPUMS)
-	case out.Exceeded == WallLimit:
-		result.Status = jobs.Timeout
-		result.Reason = fmt.Sprintf("the program ran for more than %d ms (limits.timeout_ms)", limits.TimeoutMS)
-	case out.Signal != "":
-		result.Status, result.Signal = jobs.Failed, new(out.Signal)
-	case out.ExitCode != 0:
-		result.Status, result.ExitCode = jobs.Failed, new(out.ExitCode)
-	default:
-		result.Status, result.ExitCode = jobs.OK, new(0)
+// run is one job on its way through its steps.
+type run struct {
+	*Executor
+	lang   prepared
+	job    *jobs.Job
+	result *jobs.Result
+
+	files []File // what each step finds in the workspace
+	box   *lease // that of the latest step, if it may yet be used
+	shape Shape  // of box
+}
+
+func (r *run) steps(ctx context.Context) error {
+	if len(r.lang.Compile) > 0 {
+		if err := r.compile(ctx); err != nil {
+			return err
+		}
 	}
+	if r.job.Tested() {
+		return r.test(ctx)
+	}
+	out, err := r.step(ctx, r.job.Limits, r.lang.command(r.job))
+	r.charge(out)
+	r.report(out, judge(out, program, r.job.Limits))
+	if err != nil {
+		return err
+	}
+	return r.collect(ctx, out)
+}
+
+// step runs a command in a sandbox that holds the run's files and nothing else.
+func (r *run) step(ctx context.Context, limits jobs.Limits, cmd Command) (Outcome, error) {
+	if err := r.enter(ctx, ShapeOf(limits)); err != nil {
+		return Outcome{}, err
+	}
+	out, err := r.box.Run(ctx, cmd)
+	if err != nil {
+		r.leave()
+		return out, fmt.Errorf("run %s: %w", cmd.Args[0], err)
+	}
+	return out, nil
+}
+
+// enter gets a sandbox ready for a step.
+func (r *run) enter(ctx context.Context, shape Shape) error {
+	if r.reuse(ctx, shape) {
+		return nil
+	}
+	// A warm sandbox can die unnoticed. Nothing has run in it, so trying another is
+	// safe. Each try uses one up, so this ends at a cold start.
+	for tries := r.pool.limits.perKey; ; tries-- {
+		r.leave()
+		box, err := r.pool.acquire(ctx, poolKey{r.lang.image, shape})
+		if err != nil {
+			return fmt.Errorf("start a sandbox: %w", err)
+		}
+		r.box, r.shape = box, shape
+		r.result.Unenforced = r.node.Unenforced
+		r.result.Sandbox = jobs.Sandbox{
+			ID: box.ID(), Backend: r.node.Backend, Isolation: r.node.Isolation, Image: r.lang.image.Digest, Warm: box.warm,
+		}
+		if err = box.Put(ctx, r.files); err == nil {
+			return nil
+		}
+		if _, verdict := errors.AsType[*Verdict](err); verdict || !box.warm || tries == 0 || ctx.Err() != nil {
+			r.leave()
+			return fmt.Errorf("write the job's files: %w", err)
+		}
+	}
+}
+
+// reuse reports whether it has made the sandbox of the step before as good as new.
+func (r *run) reuse(ctx context.Context, shape Shape) bool {
+	if r.box == nil || r.shape != shape {
+		return false
+	}
+	clearer, ok := r.box.Sandbox.(Clearer)
+	return ok && clearer.Clear(ctx) == nil && r.box.Put(ctx, r.files) == nil
+}
+
+// leave gives up the sandbox, if there is one.
+func (r *run) leave() {
+	if r.box != nil {
+		r.box.release()
+		r.box = nil
+	}
+}
+
+// charge adds a run of the program to the job's usage.
+func (r *run) charge(out Outcome) {
+	total, used := &r.result.Usage, usage(out)
+	total.WallMS += used.WallMS
+	total.CPUMS += used.CPUMS
+	total.MemoryPeakBytes = max(total.MemoryPeakBytes, used.MemoryPeakBytes)
+}
+
+// report makes a run of the program the one that the result speaks of.
+func (r *run) report(out Outcome, step jobs.Step) {
+	r.result.Status, r.result.Reason, r.result.ExitCode, r.result.Signal = step.Status, step.Reason, step.ExitCode, step.Signal
+	r.result.SetStdout(out.Stdout.first(r.job.Limits.OutputBytes))
+	r.result.SetStderr(out.Stderr.first(r.job.Limits.OutputBytes))
+}
+
+// collect adds the files that the job asked for to its result.
+func (r *run) collect(ctx context.Context, out Outcome) error {
+	if len(r.job.Collect) == 0 {
+		return nil
+	}
+	got, err := r.box.Get(ctx, Selection{Patterns: r.job.Collect, MaxBytes: r.job.Limits.CollectBytes, MaxFiles: jobs.MaxCollected})
+	if err != nil && (out.Exceeded == "" || ctx.Err() != nil) {
+		return fmt.Errorf("collect files: %w", err)
+	}
+	if err != nil {
+		for _, pattern := range r.job.Collect {
+			got.Omitted = append(got.Omitted, jobs.Omission{Path: pattern, Reason: "the limit that stopped the program ended its sandbox too"})
+		}
+	}
+	for _, file := range got.Files {
+		r.result.Files = append(r.result.Files, jobs.File{Path: file.Path, ContentBase64: file.Content})
+	}
+	r.result.FilesOmitted = got.Omitted
+	return nil
 }

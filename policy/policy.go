@@ -16,17 +16,26 @@ type Policy struct {
 	Isolation jobs.Isolation  `yaml:"isolation"` // the weakest allowed
 	Limits    jobs.Limits     `yaml:"limits"`    // ceilings
 	Quota     ratelimit.Quota `yaml:"quota"`     // for each session
+
+	// CompileLimits are the compiler's ceilings. One that is left out is that of Limits.
+	CompileLimits jobs.Limits `yaml:"compile_limits"`
+	// MaxTests bounds a job's test cases, each of which has the job's limits afresh.
+	MaxTests int `yaml:"max_tests"`
 }
 
 // Validate checks the policy itself. The error joins one [*jobs.FieldError] for
 // each fault.
 func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
-	var isolationErr error
+	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
+	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota)}
 	if p.Isolation != "" && !p.Isolation.Valid() {
-		isolationErr = jobs.Invalid("isolation", "%q is not container, gvisor or vm", p.Isolation)
+		errs = append(errs, jobs.Invalid("isolation", "%q is not container, gvisor or vm", p.Isolation))
 	}
-	return errors.Join(isolationErr, limitsErr, ValidateQuota(p.Quota))
+	if p.MaxTests < 0 || p.MaxTests > jobs.MaxTests {
+		errs = append(errs, jobs.Invalid("max_tests", "%d is not between 1 and %d", p.MaxTests, jobs.MaxTests))
+	}
+	return errors.Join(errs...)
 }
 
 // ValidateQuota checks a session's or a tenant's quota.
@@ -48,7 +57,24 @@ func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
 		job.Isolation = floor
 	}
 	job.MaxAttempts = cmp.Or(job.MaxAttempts, jobs.DefaultMaxAttempts)
-	var err error
-	job.Limits, err = job.Limits.Within(p.Ceilings())
-	return job, err
+	var limitsErr, compileErr error
+	job.Limits, limitsErr = job.Limits.Within(p.Ceilings())
+	job.CompileLimits, compileErr = job.CompileLimits.Resolve("compile_limits", jobs.DefaultCompileLimits(), p.CompileLimits.Or(p.Ceilings()))
+	if err := errors.Join(limitsErr, compileErr); err != nil {
+		return job, err
+	}
+	return job, p.admitTests(&job)
+}
+
+// admitTests checks the cases of a job whose limits are filled in.
+func (p Policy) admitTests(job *jobs.Job) error {
+	if most := cmp.Or(p.MaxTests, jobs.MaxTests); len(job.Tests) > most {
+		return jobs.Invalid("tests", "has %d cases; the policy allows %d", len(job.Tests), most)
+	}
+	for i := range job.Tests {
+		if _, err := job.TestLimits(i); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -54,6 +54,11 @@ func Run(t *testing.T, cfg Config) {
 	t.Run("steps", s.steps)
 	t.Run("tree round trip", s.treeRoundTrip)
 	t.Run("hostile tree", s.hostileTree)
+	t.Run("jobs of several steps", func(t *testing.T) {
+		t.Run("test cases", s.testCases)
+		t.Run("first failure", s.firstFailure)
+		t.Run("collecting", s.collecting)
+	})
 	t.Run("sabotage", s.sabotage)
 	t.Run("case file", s.caseFile)
 }

@@ -180,6 +180,8 @@ func list(parts []string) string {
 
 func outcome(o *audit.Outcome) string {
 	switch {
+	case o.Passed != nil:
+		return fmt.Sprintf("%s, passed: %t", o.Status, *o.Passed)
 	case o.ExitCode != nil:
 		return fmt.Sprintf("%s, exit code %d", o.Status, *o.ExitCode)
 	case o.Signal != nil:

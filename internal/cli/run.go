@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/internal/batch"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -33,9 +34,9 @@ The language follows from the file's extension or its #! line. A FILE of - is re
 from standard input. Ctrl-C cancels the job.
 
 The exit code is the program's own, 128+n if signal n ended it, or:
-  123  out of memory     125  a fault of the fleet, or no server
-  124  timed out         126  refused: invalid, over quota or past its deadline
-  130  cancelled`,
+  122  does not compile  125  a fault of the fleet, or no server
+  123  out of memory     126  refused: invalid, over quota or past its deadline
+  124  timed out         130  cancelled`,
 		Example: `  mayfly run hello.py
   mayfly run count.sh --timeout 5s --memory 128MiB -- --words < book.txt
   mayfly run report.py --file sales.csv --json
@@ -72,7 +73,7 @@ func (r *runCommand) run(cmd *cobra.Command, con *console, args []string) error 
 		}
 		return r.report(cmd, con, result)
 	})
-	if e, ok := errors.AsType[*client.Error](err); refused(err) ||
+	if e, ok := errors.AsType[*client.Error](err); batch.Refusal(err) ||
 		ok && (e.Status == http.StatusTooManyRequests || e.Status == http.StatusUnauthorized) {
 		return failure(ctx, exitRefused, err)
 	}

@@ -11,6 +11,7 @@ import (
 // Exit codes of `mayfly run` that are not the program's. 124 to 126 are close to
 // what timeout(1) and `docker run` mean by them.
 const (
+	exitCompile     = 122
 	exitOutOfMemory = 123
 	exitTimeout     = 124
 	exitFleet       = 125
@@ -33,6 +34,8 @@ func verdict(r *jobs.Result) (code int, why string) {
 		code, why = exitSignalled+signalNumber(*r.Signal), "killed by "+*r.Signal
 	case r.Status == jobs.Failed:
 		code, why = exitFailure, string(r.Status)
+	case r.Status == jobs.CompileError:
+		code, why = exitCompile, string(r.Status)
 	case r.Status == jobs.OutOfMemory:
 		code, why = exitOutOfMemory, string(r.Status)
 	case r.Status == jobs.Timeout:

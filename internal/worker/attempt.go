@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
@@ -59,7 +60,7 @@ func (t *turn) attempt(job *queue.Job, waiting *queue.Record) (err error) {
 	// counted. And whoever sees a result finds its lease already free.
 	var cpu time.Duration
 	if runErr == nil || errors.Is(runErr, errCancelled) {
-		cpu = time.Duration(result.Usage.CPUMS) * time.Millisecond
+		cpu = result.CPUTime()
 	}
 	if t.settle(job, cpu, runErr == nil || cpu > 0) != nil {
 		runErr = errDraining // a result that was not charged must not count
@@ -91,7 +92,7 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 	ctx, span := t.cfg.Tracer.Execute(ctx, &job.Last.Event, program)
 	began := time.Now()
 	result, err := t.cfg.Runner.Run(ctx, program)
-	if err == nil && outOfWallTime(result, program.Limits) && t.pulse.stalledSince(began) {
+	if err == nil && outOfWallTime(result, program) && t.pulse.stalledSince(began) {
 		result.Status, result.Reason, err = "", "", errStalled
 	}
 	result.Sandbox.Worker = t.cfg.Name
@@ -100,9 +101,18 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 	return result, err
 }
 
-// outOfWallTime tells a timeout from one that the program's CPU time earned.
-func outOfWallTime(result *jobs.Result, limits jobs.Limits) bool {
-	return result.Status == jobs.Timeout && (limits.CPUMS == 0 || result.Usage.CPUMS < limits.CPUMS)
+// outOfWallTime reports whether any step had a timeout that its CPU time did not earn.
+func outOfWallTime(result *jobs.Result, job *jobs.Job) bool {
+	unearned := func(status jobs.Status, used jobs.Usage, limits jobs.Limits) bool {
+		return status == jobs.Timeout && (limits.CPUMS == 0 || used.CPUMS < limits.CPUMS)
+	}
+	for i, test := range result.Tests {
+		if unearned(test.Status, test.Usage, job.Tests[i].Limits.Or(job.Limits)) {
+			return true
+		}
+	}
+	return result.Compile != nil && unearned(result.Compile.Status, result.Compile.Usage, job.CompileLimits) ||
+		!job.Tested() && unearned(result.Status, result.Usage, job.Limits)
 }
 
 // acquire has the last word on the job's quotas. It returns a
@@ -155,6 +165,8 @@ func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
 		return job.Interrupt(ctx, "worker "+t.cfg.Name+" shut down", progress)
 	case errors.Is(runErr, errStalled):
 		return job.Fault(ctx, "worker "+t.cfg.Name+" was paused while the program ran", progress)
+	case errors.Is(runErr, executor.ErrStarved):
+		return job.Fault(ctx, "worker "+t.cfg.Name+" had too little CPU for the program", progress)
 	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost), errors.Is(runErr, errCancelled):
 		return job.Fault(ctx, "worker "+t.cfg.Name+" lost contact with the queue", progress)
 	default:

@@ -32,8 +32,13 @@ func TestOnlyWallTimeCanBeTheWorkersFault(t *testing.T) {
 		{jobs.Timeout, 1000, 1000, false},
 		{jobs.Failed, 0, 0, false},
 	} {
-		if got := outOfWallTime(&jobs.Result{Status: c.status, Usage: jobs.Usage{CPUMS: c.used}}, jobs.Limits{CPUMS: c.limit}); got != c.want {
-			t.Errorf("%+v: got %v", c, got)
+		step, limits := jobs.Step{Status: c.status, Usage: jobs.Usage{CPUMS: c.used}}, jobs.Limits{CPUMS: c.limit}
+		program := outOfWallTime(&jobs.Result{Status: step.Status, Usage: step.Usage}, &jobs.Job{Limits: limits})
+		compiler := outOfWallTime(&jobs.Result{Status: jobs.CompileError, Compile: &step}, &jobs.Job{CompileLimits: limits})
+		laterCase := outOfWallTime(&jobs.Result{Status: jobs.OK, Tests: []jobs.TestResult{{}, {Step: step}}},
+			&jobs.Job{Tests: []jobs.Test{{}, {Limits: limits}}})
+		if program != c.want || compiler != c.want || laterCase != c.want {
+			t.Errorf("%+v: got %v of the program, %v of the compiler and %v of a test case", c, program, compiler, laterCase)
 		}
 	}
 }

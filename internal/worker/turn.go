@@ -105,7 +105,7 @@ func (t *turn) start(job *queue.Job) error {
 		ctx, cancel = context.WithTimeout(ctx, fitTime)
 		defer cancel()
 	}
-	err := t.share.resize(ctx, reserved(job.Request.Limits, t.info.OverheadMB))
+	err := t.share.resize(ctx, reserved(job.Request.Largest(), t.info.OverheadMB))
 	if err != nil || t.life.intake.Err() != nil || job.Overdue(time.Now()) {
 		return errNoFit
 	}

@@ -15,12 +15,22 @@ type output struct {
 	Stderr          []byte `cbor:"2,keyasint,omitempty"`
 	StdoutTruncated bool   `cbor:"3,keyasint,omitempty"`
 	StderrTruncated bool   `cbor:"4,keyasint,omitempty"`
+
+	Files        []jobs.File       `cbor:"5,keyasint,omitempty"`
+	FilesOmitted []jobs.Omission   `cbor:"6,keyasint,omitempty"`
+	Compile      *jobs.Step        `cbor:"7,keyasint,omitempty"`
+	Tests        []jobs.TestResult `cbor:"8,keyasint,omitempty"`
 }
 
 // RoomFor returns the bytes of the log that a job may yet need once it is
 // submitted: its output at the limit, and the records of its attempts.
 func RoomFor(request *audit.Request) int64 {
 	room := 2*request.Limits.OutputBytes + int64(2*request.MaxAttempts+2)*recordOverhead
+	// Text can be twice as long as the bytes that it stands for.
+	room += 4*request.CompileLimits.OutputBytes + int64(request.Tests)*(4*jobs.ExcerptBytes+recordOverhead)
+	if request.Collects {
+		room += request.Limits.CollectBytes
+	}
 	for name, value := range request.Labels {
 		room += 6 * int64(len(name)+len(value)) // as JSON, at worst
 	}
@@ -33,13 +43,19 @@ func (j *Job) Finish(ctx context.Context, result *jobs.Result) error {
 }
 
 func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) error {
-	data, err := encode(output{result.StdoutBytes(), result.StderrBytes(), result.StdoutTruncated, result.StderrTruncated})
+	data, err := encode(output{
+		result.StdoutBytes(), result.StderrBytes(), result.StdoutTruncated, result.StderrTruncated,
+		result.Files, result.FilesOmitted, result.Compile, result.Tests,
+	})
 	if err != nil {
 		return err
 	}
 	outcome := &audit.Outcome{
-		Status: result.Status, ExitCode: result.ExitCode, Signal: result.Signal,
+		Status: result.Status, ExitCode: result.ExitCode, Signal: result.Signal, Passed: result.Passed,
 		Usage: result.Usage, Sandbox: result.Sandbox, Unenforced: result.Unenforced,
+	}
+	if result.Compile != nil {
+		outcome.Compiling = result.Compile.Usage
 	}
 	outcome.Usage.QueuedMS = j.queued().Milliseconds()
 	event := audit.Event{
@@ -71,6 +87,7 @@ func (j *Job) Summary() *jobs.Result {
 	if j.Final() {
 		result.Status, result.ExitCode, result.Signal = last.Outcome.Status, last.Outcome.ExitCode, last.Outcome.Signal
 		result.Usage, result.Sandbox, result.Unenforced = last.Outcome.Usage, last.Outcome.Sandbox, last.Outcome.Unenforced
+		result.Passed = last.Outcome.Passed
 		return result
 	}
 	if j.Running() {
@@ -92,6 +109,10 @@ func (j *Job) Result(ctx context.Context) (*jobs.Result, error) {
 	}
 	result.SetStdout(out.Stdout, out.StdoutTruncated)
 	result.SetStderr(out.Stderr, out.StderrTruncated)
+	result.Files, result.FilesOmitted, result.Compile, result.Tests = out.Files, out.FilesOmitted, out.Compile, out.Tests
+	if result.Passed != nil && result.Tests == nil {
+		result.Tests = []jobs.TestResult{} // none ran
+	}
 	return result, nil
 }
 

@@ -61,7 +61,8 @@ type Need struct {
 
 // NeedOf returns what a job asks of a worker.
 func NeedOf(r *audit.Request) Need {
-	return Need{Isolation: r.Isolation, Language: r.Language, CPUs: r.Limits.CPUs, MemoryMB: r.Limits.MemoryMB}
+	size := r.Largest()
+	return Need{Isolation: r.Isolation, Language: r.Language, CPUs: size.CPUs, MemoryMB: size.MemoryMB}
 }
 
 // Meets reports whether the offer covers need.

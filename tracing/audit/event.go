@@ -59,11 +59,20 @@ type Request struct {
 	Deadline  time.Time         `json:"deadline,omitzero" required:"false"`
 	Labels    map[string]string `json:"labels,omitempty"`
 
+	CompileLimits jobs.Limits `json:"compile_limits,omitzero" required:"false" doc:"In a language that has a compiler."`
+	Tests         int         `json:"tests,omitzero" required:"false" doc:"How many test cases the job has."`
+	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
+
 	MaxAttempts int             `json:"max_attempts"`
 	Quota       ratelimit.Quota `json:"quota,omitzero" required:"false"`
 	TenantQuota ratelimit.Quota `json:"tenant_quota,omitzero" required:"false"`
 	TraceParent string          `json:"traceparent,omitempty"`
 	TraceState  string          `json:"tracestate,omitempty"`
+}
+
+// Largest returns the most that any step of the job may take of a node.
+func (r *Request) Largest() jobs.Limits {
+	return jobs.Limits{CPUs: max(r.Limits.CPUs, r.CompileLimits.CPUs), MemoryMB: max(r.Limits.MemoryMB, r.CompileLimits.MemoryMB)}
 }
 
 // TraceID returns the id of the job's trace, if it has one.
@@ -78,7 +87,9 @@ type Outcome struct {
 	Status     jobs.Status  `json:"status,omitempty"`
 	ExitCode   *int         `json:"exit_code,omitempty"`
 	Signal     *string      `json:"signal,omitempty"`
+	Passed     *bool        `json:"passed,omitempty"`
 	Usage      jobs.Usage   `json:"usage"`
+	Compiling  jobs.Usage   `json:"compile_usage,omitzero" required:"false"`
 	Sandbox    jobs.Sandbox `json:"sandbox,omitzero" required:"false"`
 	Unenforced []string     `json:"unenforced,omitempty"`
 }
