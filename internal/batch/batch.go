@@ -18,8 +18,14 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// Invalid is the status of a record that is no job that the fleet accepts.
-const Invalid jobs.Status = "invalid"
+// The statuses of rows for which the fleet has no result.
+const (
+	// Invalid is for a record that is no job that the fleet accepts.
+	Invalid jobs.Status = "invalid"
+	// Unfinished is for a job whose result was not known when a run stopped that
+	// cannot be resumed.
+	Unfinished jobs.Status = "unfinished"
+)
 
 // KeyMember is the member that a run adds to each row of a file. A row that copies
 // members from its input must leave this one out.
@@ -72,7 +78,8 @@ type Work struct {
 	// Row returns an item's row: one JSON object on one line. Its "status" must be
 	// the result's or, for a verdict, another verdict. Its "passed", if it has one,
 	// says whether a verdict is a pass; otherwise ok is. The result is final, or has
-	// the status [Invalid] and a reason. job is as Job built it, and nil if it did not.
+	// the status [Invalid] or [Unfinished] and a reason. job is as Job built it, and
+	// nil if it did not.
 	Row func(item Item, job *jobs.Job, result *jobs.Result) ([]byte, error)
 
 	// Each, if set, sees every row of the whole run once, those of earlier runs
@@ -108,9 +115,6 @@ type Options struct {
 	Restart  bool      // discard what Out holds
 	Parallel int       // the most jobs submitted and not yet finished
 
-	// Detach leaves jobs running when a run that can be resumed is interrupted,
-	// for the next to pick up. It suits a fleet that outlives the command.
-	Detach bool
 	// Waiting, if set, is told of each pause that the server asks for.
 	Waiting func(cause error, delay time.Duration)
 }
@@ -120,6 +124,7 @@ type Summary struct {
 	Session  string
 	Total    int                 // records in the input, or 0 if that is not known
 	Done     int                 // rows, written or waiting for their turn
+	Passed   int                 // those of Done that passed
 	Resumed  int                 // those of Done that earlier runs left
 	Earlier  int                 // those of Done whose own id had run before
 	Retried  int                 // jobs that were replaced after a fleet_error

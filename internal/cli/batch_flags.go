@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"iter"
+	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -14,6 +18,12 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
+const (
+	defaultParallel = 64
+	// maxLanguages bounds what useLanguages keeps. With more, a fleet starts all of its own.
+	maxLanguages = 64
+)
+
 // batchFlags is what the commands that run a file of records share.
 type batchFlags struct {
 	target   target
@@ -21,6 +31,8 @@ type batchFlags struct {
 	junit    string
 	restart  bool
 	parallel int
+
+	languages []string // those that the jobs use, if that is known
 }
 
 // register defines the flags but the target's, which a command lists last. out is
@@ -36,16 +48,82 @@ func (f *batchFlags) register(flags *pflag.FlagSet, out string) {
 // called with the connection before any job is built; it is not called if nothing
 // is left to run. A nil error means that every record has its row. Whether each row
 // is a verdict is for the caller to ask, of [unjudged].
-func (f *batchFlags) run(cmd *cobra.Command, con *console, work batch.Work, ready func(context.Context, connection) error) (batch.Summary, error) {
-	return batch.Summary{}, errors.ErrUnsupported
+func (f *batchFlags) run(cmd *cobra.Command, con *console, work batch.Work, ready func(context.Context, connection) error) (_ batch.Summary, err error) {
+	options := batch.Options{Out: f.out, JUnit: f.junit, Restart: f.restart, Parallel: f.parallel, Waiting: con.retrying}
+	if f.out == "-" {
+		options.Out, options.Stream = "", cmd.OutOrStdout()
+	}
+	con.status("reading " + work.Input.Name)
+	run, err := batch.Open(cmd.Context(), work, options)
+	con.status("")
+	if err != nil {
+		return batch.Summary{}, err
+	}
+	defer func() { err = cmp.Or(err, run.Close()) }()
+
+	if run.Idle() {
+		err = run.Do(cmd.Context(), nil)
+		con.sayf("%s", summarise(run.Summary()))
+		return run.Summary(), writeError(err)
+	}
+	if len(f.languages) <= maxLanguages {
+		f.target.offerOnly(f.languages...)
+	}
+	err = f.target.use(cmd.Context(), con, func(ctx context.Context, conn connection) error {
+		if ready != nil {
+			if err := ready(ctx, conn); err != nil {
+				return err
+			}
+		}
+		_, rowsOnTerminal := terminal(options.Stream)
+		stopProgress := showProgress(con, run.Summary, conn.faster, !rowsOnTerminal)
+		err := run.Do(ctx, cancelling{conn})
+		stopProgress()
+		con.sayf("%s", summarise(run.Summary()))
+		if err != nil && run.Resumable() {
+			con.sayf("%s", f.howToResume())
+		}
+		return writeError(err)
+	})
+	return run.Summary(), err
+}
+
+func (f *batchFlags) howToResume() string {
+	if f.restart {
+		return "to resume, run the command again without --restart"
+	}
+	return "to resume, run the command again"
+}
+
+// cancelling is a connection as a [batch.Fleet].
+type cancelling struct{ connection }
+
+func (c cancelling) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
+	return c.run(ctx, job)
 }
 
 // unjudged is nil if every row is a verdict on a program.
-func unjudged(sum batch.Summary) error { return errors.ErrUnsupported }
+func unjudged(sum batch.Summary) error {
+	n, faults := sum.Unjudged(), sum.ByStatus[jobs.FleetError]
+	switch {
+	case n == 0:
+		return nil
+	case faults == 0:
+		return fmt.Errorf("%s did not run to a verdict", count(n, "job"))
+	default:
+		return fmt.Errorf("%s did not run to a verdict; for %d the fleet is at fault (fleet_error), not the program, and a resume tries again", count(n, "job"), faults)
+	}
+}
 
 // useLanguages keeps a private fleet from starting any others. Call it before run,
 // or from the work's Survey; each call adds to the last.
-func (f *batchFlags) useLanguages(languages ...string) {}
+func (f *batchFlags) useLanguages(languages ...string) {
+	for _, language := range languages {
+		if len(f.languages) <= maxLanguages && !slices.Contains(f.languages, language) {
+			f.languages = append(f.languages, language)
+		}
+	}
+}
 
 // openRecords opens a named input, which is standard input for "-". Only a regular
 // file can be read more than once.
@@ -66,4 +144,14 @@ func openRecords(cmd *cobra.Command, name string) (_ batch.Input, closeIt func()
 		return input.Records(interruptible(ctx, file), jobs.MaxRequestBytes)
 	}
 	return source, closeIt, nil
+}
+
+// regularFile describes a stream that is a regular file, and is nil for any other.
+func regularFile(stream any) fs.FileInfo {
+	if file, ok := stream.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return info
+		}
+	}
+	return nil
 }

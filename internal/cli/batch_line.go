@@ -3,133 +3,117 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
-	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/go-json-experiment/json"
+
+	"github.com/mayfly-fleet/mayfly/internal/batch"
 	"github.com/mayfly-fleet/mayfly/internal/input"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// The statuses of rows for which the fleet has no result.
-const (
-	statusInvalid    jobs.Status = "invalid"    // the line is no job that the fleet accepts
-	statusUnfinished jobs.Status = "unfinished" // the batch stopped before the result was known
-)
+// jobFile is the [batch.Work] of a file with a job in each record.
+type jobFile struct {
+	name     string
+	con      *console
+	defaults jobFlags
+	uses     func(languages ...string)
 
-// row is one line of output.
-type row struct {
-	line    int
-	status  jobs.Status
-	reason  string // if the fleet has no result
-	earlier bool   // the job ran in an earlier batch
-	json    []byte
+	tested, passed int // verdicts of jobs with tests
 }
 
-// lineRunner turns a line of input into a row.
-type lineRunner struct {
-	conn       connection
-	con        *console
-	defaults   jobFlags
-	ownSession string // the session made up for this batch, if any
+// resultRow is the row of a job that the fleet has a result for.
+type resultRow struct {
+	Line int `json:"line"`
+	jobs.Result
+	// RetriedAs names the job that took the place of one whose line gave its id.
+	RetriedAs string `json:"retried_as,omitempty"`
 }
 
-func newLineRunner(conn connection, con *console, defaults jobFlags) *lineRunner {
-	l := &lineRunner{conn: conn, con: con, defaults: defaults}
-	if defaults.job.Session == "" {
-		l.ownSession = "batch-" + jobs.NewID()[:12]
-		l.defaults.job.Session = l.ownSession
+// reasonRow is the row of any other.
+type reasonRow struct {
+	Line   int               `json:"line"`
+	ID     string            `json:"id,omitempty"`
+	Status jobs.Status       `json:"status"`
+	Reason string            `json:"reason"`
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+func (f *jobFile) survey(record input.Record) {
+	var job struct {
+		Language string `json:"language"`
 	}
-	l.defaults.job.Priority = cmp.Or(defaults.job.Priority, jobs.Batch)
-	return l
+	if json.Unmarshal(record.Data, &job) == nil {
+		f.uses(cmp.Or(job.Language, f.defaults.job.Language, jobs.DefaultLanguage))
+	}
 }
 
-// run always returns a row, and an error too if no more jobs should be submitted.
-// The end of ctx cancels the job; the end of intake stops it from being offered again.
-func (l *lineRunner) run(ctx, intake context.Context, record input.Record) (row, error) {
-	if record.Err != nil {
-		return rowWithout(record.Line, &jobs.Job{}, statusInvalid, record.Err)
-	}
-	job, err := jobs.Decode(record.Data)
+func (f *jobFile) job(_ context.Context, item batch.Item) (*jobs.Job, error) {
+	job, err := jobs.Decode(item.Data)
 	if err != nil {
-		return rowWithout(record.Line, &jobs.Job{}, statusInvalid, err)
+		return nil, batch.Reject(err)
 	}
-	l.defaults.fill(job)
-	if err := job.Validate(); err != nil {
-		return rowWithout(record.Line, job, statusInvalid, err)
-	}
-	job.ID = cmp.Or(job.ID, jobs.NewID())
+	f.defaults.fill(job)
+	return job, job.Validate()
+}
 
-	result, err := l.persist(ctx, intake, job)
-	refusal, _ := errors.AsType[*client.Error](err)
-	earlier := refusal != nil && refusal.Status == http.StatusConflict && job.Session == l.ownSession
-	if earlier {
-		result, err = l.earlierResult(ctx, intake, *job)
+func (f *jobFile) row(item batch.Item, job *jobs.Job, result *jobs.Result) ([]byte, error) {
+	if result.Session == "" {
+		if job == nil { // it may be valid enough to have a name
+			job, _ = jobs.Decode(item.Data)
+		}
+		job = cmp.Or(job, &jobs.Job{})
+		return jsonLine(reasonRow{item.Line, cmp.Or(job.ID, result.ID), result.Status, result.Reason, job.Labels})
+	}
+	row := resultRow{Line: item.Line, Result: *result}
+	if job.ID != "" && job.ID != result.ID {
+		row.ID, row.RetriedAs = job.ID, result.ID
+	}
+	return jsonLine(row)
+}
+
+func (f *jobFile) each(row batch.Row) error {
+	var r struct {
+		Reason string `json:"reason"`
+		Passed *bool  `json:"passed"`
+	}
+	if err := json.Unmarshal(row.JSON, &r); err != nil {
+		return err
 	}
 	switch {
-	case err == nil:
-		return rowOf(record.Line, result, earlier)
-	case refused(err):
-		return rowWithout(record.Line, job, statusInvalid, err)
-	case refusal != nil && refusal.QuotaSpent():
-		r, failed := rowWithout(record.Line, job, jobs.OverQuota, err)
-		return r, errors.Join(err, failed)
-	default:
-		r, failed := rowWithout(record.Line, job, statusUnfinished, err)
-		return r, errors.Join(err, failed)
-	}
-}
-
-// persist runs a job, waiting for as long as the server says that waiting helps.
-// Under a low rate quota that can be far longer than the client's patience.
-func (l *lineRunner) persist(ctx, intake context.Context, job *jobs.Job) (*jobs.Result, error) {
-	for {
-		result, err := l.conn.run(ctx, job)
-		e, ok := errors.AsType[*client.Error](err)
-		if !ok || e.RetryAfter == 0 {
-			return result, err
-		}
-		l.con.retrying(err, e.RetryAfter)
-		select {
-		case <-time.After(e.RetryAfter):
-		case <-intake.Done():
-			return nil, err
+	case row.Status == batch.Invalid:
+		f.con.sayf("%s, line %d: %s", f.name, row.Line, r.Reason)
+	case row.Status == jobs.FleetError:
+		f.con.sayf("%s, line %d: %s: %s", f.name, row.Line, row.Status, r.Reason)
+	case r.Passed != nil:
+		f.tested++
+		if row.Passed {
+			f.passed++
 		}
 	}
+	return nil
 }
 
-// earlierResult handles an id that is taken. When a file is run again, its jobs
-// differ from the first time only in the session that each batch makes up. So the
-// job is offered under the first session, and the server judges whether it is the same.
-func (l *lineRunner) earlierResult(ctx, intake context.Context, job jobs.Job) (*jobs.Result, error) {
-	first, err := l.conn.Get(ctx, job.ID)
-	if err != nil {
-		return nil, err
+func (f *jobFile) junitCase(row batch.Row) batch.Case {
+	c := batch.Case{Class: f.name, Name: fmt.Sprint("line ", row.Line)}
+	var r resultRow
+	if err := json.Unmarshal(row.JSON, &r); err != nil {
+		c.Message = err.Error()
+		return c
 	}
-	job.Session = first.Session
-	return l.persist(ctx, intake, &job)
-}
-
-func rowOf(line int, result *jobs.Result, earlier bool) (row, error) {
-	data, err := jsonLine(struct {
-		Line int `json:"line"`
-		*jobs.Result
-	}{line, result})
-	if result.Status == jobs.OverQuota {
-		err = errors.Join(err, fmt.Errorf("%s: %s", result.Status, result.Reason))
+	c.Time, c.Stdout, c.Stderr = time.Duration(r.Usage.WallMS)*time.Millisecond, r.Stdout, r.Stderr
+	if r.Status == jobs.CompileError && r.Compile != nil {
+		c.Stderr = cmp.Or(c.Stderr, r.Compile.Stderr)
 	}
-	return row{line: line, status: result.Status, earlier: earlier, json: data}, err
-}
-
-func rowWithout(line int, job *jobs.Job, status jobs.Status, cause error) (row, error) {
-	data, err := jsonLine(struct {
-		Line   int               `json:"line"`
-		ID     string            `json:"id,omitempty"`
-		Status jobs.Status       `json:"status"`
-		Reason string            `json:"reason"`
-		Labels map[string]string `json:"labels,omitempty"`
-	}{line, job.ID, status, cause.Error(), job.Labels})
-	return row{line: line, status: status, reason: cause.Error(), json: data}, err
+	code, why := verdict(&r.Result)
+	c.Message = cmp.Or(why, fmt.Sprint("exit code ", code))
+	for i, test := range r.Tests {
+		if !test.Passed {
+			c.Message = fmt.Sprintf("test %d did not pass: %s", i+1, cmp.Or(test.Reason, string(test.Status)))
+			c.Stdout, c.Stderr = cmp.Or(test.Stdout, c.Stdout), cmp.Or(test.Stderr, c.Stderr)
+			break
+		}
+	}
+	return c
 }

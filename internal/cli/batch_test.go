@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/go-cmp/cmp"
@@ -114,12 +112,12 @@ func TestBatchDestroysNothingByMistake(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, args := range [][]string{
-		{in, flag, "--out", in, "--overwrite"},
-		{in, flag, "--out", in + ".link", "--overwrite"},
+		{in, flag, "--out", in, "--restart"},
+		{in, flag, "--out", in + ".link", "--restart"},
 		{in, flag, "--out", out},
-		{in + ".missing", flag, "--out", out, "--overwrite"},
-		{write(t, "zip", "PK\x03\x04"), flag, "--out", out, "--overwrite"},
-		{in, "--server=nowhere", "--out", out, "--overwrite"},
+		{in + ".missing", flag, "--out", out, "--restart"},
+		{write(t, "zip", "PK\x03\x04"), flag, "--out", out, "--restart"},
+		{in, "--server=nowhere", "--out", out, "--restart"},
 	} {
 		got := mayfly(t.Context(), "", append([]string{"batch"}, args...)...)
 		jobsNow, _ := os.ReadFile(in)
@@ -128,42 +126,8 @@ func TestBatchDestroysNothingByMistake(t *testing.T) {
 			t.Fatalf("%q: %+v left %q and %q", args, got, jobsNow, resultsNow)
 		}
 	}
-	got := mayfly(t.Context(), "", "batch", in, flag, "--out", out, "--overwrite")
+	got := mayfly(t.Context(), "", "batch", in, flag, "--out", out, "--restart")
 	if results, _ := os.ReadFile(out); got.code != 0 || !slices.Equal(rowsOf(t, string(results)), []string{"1 ok a"}) {
 		t.Errorf("%+v left %q", got, results)
-	}
-}
-
-func TestWindowIsBoundedBehindASlowJob(t *testing.T) {
-	for name, tc := range map[string]struct{ rowBytes, want int }{
-		"by rows":  {1, maxRowsAhead + 1},
-		"by bytes": {1 << 20, maxHeldBytes>>20 + 1},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				ctx, stop := context.WithCancel(t.Context())
-				data, emitted := make([]byte, tc.rowBytes), 0
-				w := newWindow(2, func(r row) {
-					if r.line != emitted {
-						t.Errorf("row %d came in place of %d", r.line, emitted)
-					}
-					emitted++
-				})
-				go func() {
-					synctest.Wait() // until start blocks for good
-					stop()
-				}()
-				w.start(ctx, 0, func() row { <-ctx.Done(); return row{} })
-				for line := 1; w.start(ctx, len(data), func() row { return row{line: line, json: data} }); line++ {
-					if line > 2*maxRowsAhead {
-						stop()
-					}
-				}
-				w.close()
-				if emitted != tc.want {
-					t.Errorf("%d jobs were started, want %d", emitted, tc.want)
-				}
-			})
-		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mayfly-fleet/mayfly/internal/batch"
 	"github.com/mayfly-fleet/mayfly/internal/bench"
 	"github.com/mayfly-fleet/mayfly/tracing"
 )
@@ -70,8 +71,8 @@ func (b *benchCommand) validate() error {
 		return fmt.Errorf("--samples and --jobs must be between 1 and %d", mostRuns)
 	case c.Rounds < 0 || c.Rounds > mostRounds:
 		return fmt.Errorf("--rounds must be between 1 and %d", mostRounds)
-	case c.Parallel < 0 || c.Parallel > maxParallel:
-		return fmt.Errorf("--parallel must be between 1 and %d", maxParallel)
+	case c.Parallel < 0 || c.Parallel > batch.MaxParallel:
+		return fmt.Errorf("--parallel must be between 1 and %d", batch.MaxParallel)
 	case c.Backlog < 100 || c.Backlog > 1_000_000:
 		return errors.New("--backlog must be between 100 and 1000000")
 	case c.NoSync && c.Fleet.Data != "":

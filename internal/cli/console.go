@@ -69,12 +69,18 @@ func (c *console) waiting(queued *jobs.Result) {
 	}
 }
 
+// hasStatus reports whether the console can show a status line.
+func (c *console) hasStatus() bool {
+	_, ok := terminal(c.out)
+	return ok && os.Getenv("TERM") != "dumb"
+}
+
 // status shows a line in place of the last one, on a terminal only.
 func (c *console) status(line string) {
-	fd, ok := terminal(c.out)
-	if !ok || os.Getenv("TERM") == "dumb" {
+	if !c.hasStatus() {
 		return
 	}
+	fd, _ := terminal(c.out)
 	line = harmless(line)
 	if width, _, err := term.GetSize(fd); err == nil && width > 0 && len(line) >= width {
 		line = strings.ToValidUTF8(line[:width-1], "") // a line that wraps cannot be erased

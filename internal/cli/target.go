@@ -69,29 +69,33 @@ func (t *target) registerServer(flags *pflag.FlagSet, without string) {
 // sizeFor spares a private fleet that will run one job the time of starting
 // sandboxes for others.
 func (t *target) sizeFor(job *jobs.Job) {
-	sandboxes, language := &t.fleet.Sandboxes, cmp.Or(job.Language, jobs.DefaultLanguage)
 	t.fleet.OneJob = true
 	if !t.fleetFlags.Changed("warm") {
-		sandboxes.Warm = -1
+		t.fleet.Sandboxes.Warm = -1
 	}
-	// A folder may hold other jobs, and an unknown language is the dispatcher's to refuse.
-	if t.server == "" && t.fleet.Data == "" && len(sandboxes.Languages) == 0 && configures(t.fleet.ConfigPath, language) {
-		sandboxes.Languages = []string{language}
-	}
+	t.offerOnly(cmp.Or(job.Language, jobs.DefaultLanguage))
 }
 
-// configures reports whether the configuration is known to have a language. It
-// leaves a pipe unread, for the fleet.
-func configures(path, language string) bool {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return false
+// offerOnly keeps a private fleet from starting other languages. A folder may hold
+// other jobs, an unknown language is the dispatcher's to refuse, and a configuration
+// in a pipe is left unread, for the fleet.
+func (t *target) offerOnly(languages ...string) {
+	sandboxes := &t.fleet.Sandboxes
+	if t.server != "" || t.fleet.Data != "" || len(sandboxes.Languages) > 0 {
+		return
 	}
-	rules, err := config.Load(path)
+	if info, err := os.Stat(t.fleet.ConfigPath); err == nil && !info.Mode().IsRegular() {
+		return
+	}
+	rules, err := config.Load(t.fleet.ConfigPath)
 	if err != nil {
-		return false
+		return
 	}
-	_, known := rules.Languages[language]
-	return known
+	for _, language := range languages {
+		if _, known := rules.Languages[language]; known {
+			sandboxes.Languages = append(sandboxes.Languages, language)
+		}
+	}
 }
 
 // read is [target.use] for a command that runs no jobs. Its private fleet has no
@@ -235,16 +239,4 @@ func (c connection) run(ctx context.Context, job *jobs.Job) (*jobs.Result, error
 	default:
 		return nil, fmt.Errorf("job %s may still run, because cancelling it failed: %v", job.ID, err)
 	}
-}
-
-// refused reports whether err blames the job itself, so that others may yet run.
-func refused(err error) bool {
-	if e, ok := errors.AsType[*client.Error](err); ok {
-		switch e.Status {
-		case http.StatusBadRequest, http.StatusForbidden, http.StatusConflict,
-			http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
-			return true
-		}
-	}
-	return len(jobs.FieldErrors(err)) > 0
 }

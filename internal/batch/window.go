@@ -1,4 +1,4 @@
-package cli
+package batch
 
 import (
 	"context"
@@ -17,24 +17,24 @@ const (
 // work was started, in bounded memory. One goroutine calls start and then close.
 type window struct {
 	running chan struct{} // a token for each piece of work under way
-	order   chan chan row
+	order   chan chan outcome
 	held    atomic.Int64
 	freed   chan struct{} // held has fallen
 	all     sync.WaitGroup
 }
 
 // newWindow returns a window that calls emit for each row, from one goroutine.
-func newWindow(parallel int, emit func(row)) *window {
+func newWindow(parallel int, emit func(outcome)) *window {
 	w := &window{
 		running: make(chan struct{}, parallel),
-		order:   make(chan chan row, maxRowsAhead),
+		order:   make(chan chan outcome, maxRowsAhead),
 		freed:   make(chan struct{}, 1),
 	}
 	w.all.Go(func() {
 		for next := range w.order {
 			r := <-next
 			emit(r)
-			w.release(len(r.json))
+			w.release(len(r.JSON))
 		}
 	})
 	return w
@@ -42,7 +42,7 @@ func newWindow(parallel int, emit func(row)) *window {
 
 // start blocks until there is room for work whose input has size bytes. It returns
 // false, having started nothing, if ctx ends first.
-func (w *window) start(ctx context.Context, size int, work func() row) bool {
+func (w *window) start(ctx context.Context, size int, work func() outcome) bool {
 	for w.held.Load() >= maxHeldBytes && ctx.Err() == nil {
 		select {
 		case <-w.freed:
@@ -56,7 +56,7 @@ func (w *window) start(ctx context.Context, size int, work func() row) bool {
 	if ctx.Err() != nil {
 		return false
 	}
-	done := make(chan row, 1)
+	done := make(chan outcome, 1)
 	select {
 	case w.order <- done:
 	case <-ctx.Done():
@@ -65,7 +65,7 @@ func (w *window) start(ctx context.Context, size int, work func() row) bool {
 	w.held.Add(int64(size))
 	w.all.Go(func() {
 		r := work()
-		w.release(size - len(r.json))
+		w.release(size - len(r.JSON))
 		done <- r
 		<-w.running
 	})

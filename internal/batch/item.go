@@ -1,0 +1,168 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const (
+	// MaxTries is how many jobs one run spends on an item that meets fleet errors.
+	MaxTries = 3
+	// tryPause, times the tries so far, gives a fault time to pass.
+	tryPause = 250 * time.Millisecond
+	// maxOffers bounds the offers of a job that [Work.Refused] keeps mending.
+	maxOffers = 4
+)
+
+// Fleet runs jobs.
+type Fleet interface {
+	// Run returns a job's final result. If ctx ends first it cancels the job.
+	Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
+	// Wait returns the final result of a job that has been submitted.
+	Wait(ctx context.Context, id string) (*jobs.Result, error)
+	// Get returns its result so far.
+	Get(ctx context.Context, id string) (*jobs.Result, error)
+}
+
+// task takes one item to its result.
+type task struct {
+	*Run
+	fleet Fleet
+	item  Item
+	key   string
+	// intake ends when no more jobs are to be submitted.
+	intake context.Context
+
+	job     *jobs.Job // as the work built it
+	id      string    // of the latest job offered
+	retried int
+	earlier bool
+}
+
+// result always returns one, and an error too if the run should stop.
+func (t *task) result(ctx context.Context) (*jobs.Result, error) {
+	result, err := t.tryUntilJudged(ctx)
+	switch {
+	case err == nil && result.Status == jobs.OverQuota:
+		return result, fmt.Errorf("%s: %s", result.Status, result.Reason)
+	case err == nil:
+		return result, nil
+	case Refusal(err):
+		return t.without(Invalid, err), nil
+	case httpStatus(err) == http.StatusTooManyRequests && retryAfter(err) == 0:
+		return t.without(jobs.OverQuota, err), err
+	default:
+		return t.without(Unfinished, err), err
+	}
+}
+
+// without stands in for a result that the fleet does not have.
+func (t *task) without(status jobs.Status, cause error) *jobs.Result {
+	result := &jobs.Result{Status: status, Reason: cause.Error()}
+	if t.job != nil {
+		result.ID, result.Labels = t.job.ID, t.job.Labels
+	}
+	if status == Unfinished {
+		result.ID = t.id // it may have run
+	}
+	return result
+}
+
+func (t *task) tryUntilJudged(ctx context.Context) (*jobs.Result, error) {
+	if t.item.Err != nil {
+		return nil, Reject(t.item.Err)
+	}
+	try := 0
+	if t.out != nil {
+		try = t.out.journal.tries[t.item.Index]
+	}
+	for ; ; t.retried++ {
+		result, err := t.offer(ctx, try)
+		if err != nil || result.Status.Verdict() {
+			return result, err
+		}
+		if try++; t.out != nil {
+			if err := t.out.useUp(t.item.Index, try); err != nil {
+				return nil, err
+			}
+		}
+		// A crash may have come between cancelling a job and recording that.
+		stale := result.Status == jobs.Cancelled && t.retried == 0 && t.out != nil && t.out.resumed
+		if (result.Status != jobs.FleetError && !stale) || t.retried+1 == MaxTries ||
+			!pause(t.intake, time.Duration(t.retried+1)*tryPause) {
+			return result, nil
+		}
+	}
+}
+
+// offer builds the item's job and runs it. It waits for as long as the server says
+// that waiting helps, which under a low rate is far longer than a client's patience.
+func (t *task) offer(ctx context.Context, try int) (*jobs.Result, error) {
+	for offers := 1; ; {
+		var result *jobs.Result
+		job, err := t.work.Job(ctx, t.item)
+		built := err == nil
+		if built {
+			t.job = job
+			result, err = t.submit(ctx, *job, try)
+		}
+		switch delay := retryAfter(err); {
+		case delay > 0:
+			if t.options.Waiting != nil {
+				t.options.Waiting(err, delay)
+			}
+			if !pause(t.intake, delay) {
+				return nil, err
+			}
+		case built && Refusal(err) && offers < maxOffers && t.work.Refused != nil && t.work.Refused(ctx, t.item, job, err):
+			offers++
+		default:
+			return result, err
+		}
+	}
+}
+
+// submit runs a job under an id that is the same after a resume, so that a server
+// answers with what it has done already.
+func (t *task) submit(ctx context.Context, job jobs.Job, try int) (*jobs.Result, error) {
+	ownID, ownSession := job.ID == "" || try > 0, job.Session == ""
+	if ownID {
+		job.ID = digest(16, t.identity.Secret, t.item.Index, t.key, try)
+	}
+	job.Session, job.Priority = cmp.Or(job.Session, t.identity.Session), cmp.Or(job.Priority, jobs.Batch)
+	t.id, t.earlier = job.ID, false
+
+	result, err := t.fleet.Run(ctx, &job)
+	switch {
+	case httpStatus(err) != http.StatusConflict:
+		return result, err
+	case ownID: // it differs only in what is no setting, such as a deadline
+		return t.fleet.Wait(ctx, job.ID)
+	case !ownSession:
+		return nil, err
+	}
+	// When a file is run again, its jobs differ from the first time only in the
+	// session that each run makes up. The server judges the rest.
+	first, err := t.fleet.Get(ctx, job.ID)
+	if err != nil {
+		return nil, err
+	}
+	job.Session = first.Session
+	result, err = t.fleet.Run(ctx, &job)
+	t.earlier = err == nil
+	return result, err
+}
+
+// pause reports whether d passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
