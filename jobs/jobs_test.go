@@ -68,6 +68,14 @@ func TestBadJobsNameTheField(t *testing.T) {
 		{`{"code": "x", "files": [{"path": "a/` + long + `"}]}`, "files[0].path", "longer than 255"},
 		{`{"code": "x", "files": [{"path": "a"}, {"path": "./a"}]}`, "files[1].path", "also the path"},
 		{`{"code": "x", "files": [{"path": "a/b/c"}, {"path": "a"}]}`, "files[0].path", "is a file"},
+		{`{"code": "x", "tests": []}`, "tests", "is empty"},
+		{`{"code": "x", "tests": [{}], "stdin": "a"}`, "stdin", "together with tests"},
+		{`{"code": "x", "tests": [{"output": "a"}]}`, "tests[0].output", "unknown field"},
+		{`{"code": "x", "tests": [{"limits": {"pids": -1}}]}`, "tests[0].limits.pids", "minimum"},
+		{`{"code": "x", "tests": [{}], "compare": "near"}`, "compare", "lines, exact, tokens or float"},
+		{`{"code": "x", "tests": [{}], "tolerance": 0.1}`, "tolerance", "unless compare is float"},
+		{`{"code": "x", "fail_fast": true}`, "fail_fast", "without tests"},
+		{`{"code": "x", "collect": ["../*"]}`, "collect[0]", "leaves the workspace"},
 		{`{"code": "x", "limits": {"memory_mb": 2049}}`, "limits.memory_mb", "ceiling of 2048"},
 		{`{"code": "x", "limits": {"timeout_ms": -1}}`, "limits.timeout_ms", "minimum"},
 	} {
@@ -105,7 +113,7 @@ func TestOrdinaryJobsAreAccepted(t *testing.T) {
 
 func TestDefaultsStayUnderTheCeilings(t *testing.T) {
 	got, err := jobs.Limits{Pids: 8}.Within(jobs.Limits{MemoryMB: 64, CPUMS: 500})
-	want := jobs.Limits{TimeoutMS: 10_000, CPUMS: 500, MemoryMB: 64, CPUs: 1, Pids: 8, DiskMB: 64, OutputBytes: 65536}
+	want := jobs.Limits{TimeoutMS: 10_000, CPUMS: 500, MemoryMB: 64, CPUs: 1, Pids: 8, DiskMB: 64, OutputBytes: 65536, StackMB: 128, CollectBytes: 8 << 20}
 	if err != nil || got != want {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}

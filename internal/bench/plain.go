@@ -24,22 +24,40 @@ type plain struct {
 
 func openPlain(command ...string) opener {
 	return func(context.Context) (runner, error) {
-		dir, err := os.MkdirTemp("", "mayfly-bench-")
-		if err == nil && os.Geteuid() == 0 {
-			err = os.Chown(dir, nobody, nobody)
-		}
+		dir, err := scratchFolder()
 		return &plain{command, dir}, err
 	}
 }
 
-func (p *plain) run(ctx context.Context, code string) (stdout string, cold bool, err error) {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, p.command[0], slices.Concat(p.command[1:], []string{code})...)
-	cmd.Dir, cmd.Stderr = p.dir, &stderr
-	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + p.dir, "OMP_NUM_THREADS=1"}
+func scratchFolder() (string, error) {
+	dir, err := os.MkdirTemp("", "mayfly-bench-")
+	if err != nil {
+		return "", err
+	}
+	return dir, disown(dir)
+}
+
+// disown gives a folder to the user that [unprivileged] commands run as.
+func disown(dir string) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return os.Chown(dir, nobody, nobody)
+}
+
+func unprivileged(ctx context.Context, dir string, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + dir, "OMP_NUM_THREADS=1"}
 	if os.Geteuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
+	return cmd
+}
+
+func (p *plain) run(ctx context.Context, code string) (stdout string, cold bool, err error) {
+	var stderr bytes.Buffer
+	cmd := unprivileged(ctx, p.dir, slices.Concat(p.command, []string{code}))
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", false, cmp.Or(ctx.Err(), fmt.Errorf("%w: %.300s", err, bytes.TrimSpace(stderr.Bytes())))

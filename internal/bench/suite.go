@@ -16,6 +16,7 @@ import (
 const (
 	Sandbox = "sandbox" // whole jobs, through `mayfly serve`
 	Control = "control" // everything but the sandbox, as separate processes with Redis
+	Eval    = "eval"    // `mayfly eval` on the native backend
 )
 
 // Config chooses and sizes a run.
@@ -34,6 +35,7 @@ type Config struct {
 	Parallel              int // Mayfly's runs under way at once for throughput; 0 means 4 a core
 
 	HumanEval string // the path of its problems
+	MBXP      string // the folder of its problems and samples
 	GoJudge   string // the URL of a running go-judge
 
 	Backlog  int      // the most jobs that the control suite queues; at least 100
@@ -55,10 +57,10 @@ func Run(ctx context.Context, cfg Config, progress func(step string)) (_ *Report
 	var list []Scenario
 	for _, name := range cfg.Suites {
 		suite, known := map[string]func(context.Context, Config, map[string]string) ([]Scenario, error){
-			Sandbox: sandboxScenarios, Control: controlScenarios,
+			Sandbox: sandboxScenarios, Control: controlScenarios, Eval: evalScenarios,
 		}[name]
 		if !known {
-			return nil, fmt.Errorf("--suite %q is not %s or %s", name, Sandbox, Control)
+			return nil, fmt.Errorf("--suite %q is not %s, %s or %s", name, Sandbox, Control, Eval)
 		}
 		scenarios, err := suite(ctx, cfg, report.Setup)
 		if err != nil {

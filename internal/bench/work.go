@@ -43,27 +43,37 @@ func cycle(silent []string) workload {
 
 // readHumanEval returns each problem's reference solution with its test.
 func readHumanEval(path string) (programs []string, err error) {
+	problems, err := readLines[struct {
+		sample
+		Solution string `json:"canonical_solution"`
+	}](path)
+	for i, p := range problems {
+		if p.Solution == "" || p.Test == "" || p.Entry == "" {
+			return nil, fmt.Errorf("problem %d lacks canonical_solution, test or entry_point", i+1)
+		}
+		p.Completion = p.Solution
+		programs = append(programs, p.python())
+	}
+	return programs, err
+}
+
+// readLines reads a file of JSON records, which must have one.
+func readLines[T any](path string) (records []T, err error) {
 	data, err := readUnpacked(path)
 	if err != nil {
 		return nil, err
 	}
 	for decoder := json.NewDecoder(bytes.NewReader(data)); ; {
-		var p struct {
-			Prompt, Test string
-			Solution     string `json:"canonical_solution"`
-			Entry        string `json:"entry_point"`
-		}
-		switch err := decoder.Decode(&p); {
-		case errors.Is(err, io.EOF) && len(programs) == 0:
+		var record T
+		switch err := decoder.Decode(&record); {
+		case errors.Is(err, io.EOF) && len(records) == 0:
 			return nil, errors.New("it holds no problem")
 		case errors.Is(err, io.EOF):
-			return programs, nil
+			return records, nil
 		case err != nil:
-			return nil, fmt.Errorf("problem %d: %w", len(programs)+1, err)
-		case p.Solution == "" || p.Test == "" || p.Entry == "":
-			return nil, fmt.Errorf("problem %d lacks canonical_solution, test or entry_point", len(programs)+1)
+			return nil, fmt.Errorf("problem %d: %w", len(records)+1, err)
 		}
-		programs = append(programs, p.Prompt+p.Solution+"\n"+p.Test+"\ncheck("+p.Entry+")")
+		records = append(records, record)
 	}
 }
 

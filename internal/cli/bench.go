@@ -28,11 +28,12 @@ It takes a few minutes and wants an idle machine.
 
 The sandbox suite runs whole jobs as serve does, with every quota set. The
 control suite measures HTTP, JetStream, Redis and audit alone, and needs
-redis-server on PATH.`,
+redis-server on PATH. The eval suite scores MBXP's samples on the native backend.`,
 		Example: `  mayfly bench
   mayfly bench --suite sandbox --runtime runc --jobs 1000 --json
   mayfly bench --suite sandbox --backend native --humaneval HumanEval.jsonl.gz
-  mayfly bench --suite sandbox --backend native --only numpy`,
+  mayfly bench --suite sandbox --backend native --only numpy
+  mayfly bench --suite eval --mbxp datasets`,
 		Args: cobra.NoArgs,
 		RunE: action(b.run),
 	}
@@ -46,6 +47,7 @@ redis-server on PATH.`,
 	flags.IntVar(&b.config.Parallel, "parallel", 0, "jobs under way at once for throughput (default 4 a core)")
 	flags.BoolVar(&b.config.NoSync, "no-sync", false, "do not sync the sandbox suite's log on every write, as serve does")
 	flags.StringVar(&b.config.HumanEval, "humaneval", "", "`file` of HumanEval's problems, for the native backend")
+	flags.StringVar(&b.config.MBXP, "mbxp", "", "`folder` of MBXP's problems and samples, for the eval suite")
 	flags.StringVar(&b.config.GoJudge, "go-judge", "", "`URL` of a go-judge on this machine, to compare the native backend with")
 	flags.IntVar(&b.config.Backlog, "backlog", 100_000, "most jobs that the control suite queues")
 	flags.StringVar(&b.config.Python, "python", "/usr/bin/python3", "`path` of the unsandboxed interpreter")
