@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-fleet/mayfly/internal/eval"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// print says what the score leaves out, and then gives it.
+func (e *evalCommand) print(cmd *cobra.Command, con *console, report eval.Report) error {
+	missing := "each scores 0; --subset leaves them out"
+	if e.subset {
+		missing = "left out of the score"
+	}
+	sayTasks(con, "no sample for", report.MissingTasks, missing)
+	sayTasks(con, "no verdict for", report.UnjudgedTasks, "left out of the score")
+	sayTasks(con, "no problem for", report.UnknownTasks, "their samples did not run")
+	for _, score := range report.Scores {
+		if score.Unknown != "" {
+			con.sayf("%s cannot be estimated: %s", score.Name(), score.Unknown)
+		}
+	}
+	out := cmd.OutOrStdout()
+	switch {
+	case e.json:
+		return printJSON(out, scoreJSON(report))
+	case e.out == "-":
+		out = cmd.ErrOrStderr()
+	}
+	_, err := io.WriteString(out, scoreText(report))
+	return writeError(err)
+}
+
+func sayTasks(con *console, lack string, tasks []string, consequence string) {
+	const most = 20
+	if len(tasks) == 0 {
+		return
+	}
+	names := strings.Join(tasks[:min(len(tasks), most)], ", ")
+	if len(tasks) > most {
+		names += " and more, which --json lists"
+	}
+	con.sayf("%s %s (%s): %s", lack, count(len(tasks), "task"), consequence, names)
+}
+
+// scoreJSON has no member for a pass@k that cannot be estimated, but says why.
+func scoreJSON(report eval.Report) any {
+	scores, unknown := map[string]float64{}, map[string]string{}
+	for _, score := range report.Scores {
+		if score.Unknown == "" {
+			scores[score.Name()] = score.Value
+		} else {
+			unknown[score.Name()] = score.Unknown
+		}
+	}
+	return struct {
+		eval.Report
+		NotEstimated map[string]string  `json:"not_estimated,omitempty"`
+		Scores       map[string]float64 `json:",embed"`
+	}{report, unknown, scores}
+}
+
+func scoreText(report eval.Report) string {
+	var b strings.Builder
+	for _, score := range report.Scores {
+		if score.Unknown == "" {
+			fmt.Fprintf(&b, "%-9s %.4f\n", score.Name(), score.Value)
+		}
+	}
+	fmt.Fprintf(&b, "%-9s %d", "tasks", report.Tasks)
+	if n := len(report.MissingTasks); n > 0 {
+		fmt.Fprintf(&b, " (no sample for %d of the problems)", n)
+	}
+	fmt.Fprintf(&b, "\n%-9s %d: %s\n", "judged", report.Samples-report.Unjudged, breakdown(report.Statuses, true))
+	if report.Unjudged > 0 {
+		fmt.Fprintf(&b, "%-9s %d: %s; the score is incomplete\n", "unjudged", report.Unjudged, breakdown(report.Statuses, false))
+	}
+	return b.String()
+}
+
+// breakdown counts the statuses that are verdicts, or else those that are not.
+func breakdown(counts map[jobs.Status]int, verdicts bool) string {
+	order := jobs.Statuses()
+	var parts []string
+	for _, status := range slices.SortedFunc(maps.Keys(counts), func(a, b jobs.Status) int {
+		return cmp.Or(slices.Index(order, a)-slices.Index(order, b), cmp.Compare(a, b))
+	}) {
+		if status.Verdict() == verdicts {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[status], harmless(string(status))))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
+}
