@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,17 +25,28 @@ func Decode(data []byte) (*Job, error) {
 	return job, nil
 }
 
-// Unmarshal is [Decode] for a document that holds parts of a job. Options
-// override its strictness.
-func Unmarshal(data []byte, document any, options ...json.Options) error {
+// Unmarshal is [Decode] for a document that holds parts of a job.
+func Unmarshal(data []byte, document any) error {
+	return unmarshal(data, document, strictly, func(string) bool { return true })
+}
+
+// UnmarshalLoosely is [Unmarshal] for another program's format. It passes over
+// unknown fields, and replaces text that is not UTF-8. lists names the document's
+// fields that are arrays or objects.
+func UnmarshalLoosely(data []byte, document any, lists ...string) error {
+	loosely := json.JoinOptions(strictly, json.RejectUnknownMembers(false), jsontext.AllowInvalidUTF8(true))
+	return unmarshal(data, document, loosely, func(field string) bool { return slices.Contains(lists, field) })
+}
+
+func unmarshal(data []byte, document any, options json.Options, decoded func(field string) bool) error {
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if len(bytes.TrimSpace(data)) == 0 {
 		return Invalid("", "the job is empty: send a JSON object with at least \"code\"")
 	}
-	if err := checkCounts(data); err != nil {
+	if err := checkCounts(data, options, decoded); err != nil {
 		return err
 	}
-	if err := json.Unmarshal(data, document, strictly, json.JoinOptions(options...)); err != nil {
+	if err := json.Unmarshal(data, document, options); err != nil {
 		return explain(err)
 	}
 	return nil
@@ -42,12 +54,12 @@ func Unmarshal(data []byte, document any, options ...json.Options) error {
 
 // checkCounts refuses a list or an object that is longer than any field allows,
 // before it is decoded: three bytes of JSON can become a hundred in memory.
-func checkCounts(data []byte) error {
+func checkCounts(data []byte, options json.Options, decoded func(field string) bool) error {
 	const most = max(MaxFiles, MaxArgs, MaxEnv, MaxLabels, MaxTests)
 	if bytes.Count(data, []byte(",")) < most {
 		return nil
 	}
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(data))
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(data), options)
 	for {
 		if _, err := decoder.ReadToken(); err != nil {
 			return nil //nolint:nilerr // the end, or an error that decoding will explain
@@ -56,8 +68,11 @@ func checkCounts(data []byte) error {
 		if kind == '{' {
 			items /= 2 // names count too
 		}
-		if items > most {
-			return Invalid(fieldName(decoder.StackPointer().Parent()), "has more than %d items", most)
+		if items != most+1 {
+			continue
+		}
+		if field := fieldName(decoder.StackPointer().Parent()); decoded(field) {
+			return Invalid(field, "has more than %d items", most)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"net"
 	"net/http"
 	"net/netip"
@@ -23,7 +24,7 @@ type caller struct {
 
 // authenticate finds the caller by their token, or lets anyone on this machine
 // in if the fleet has none.
-func (d *Dispatcher) authenticate(r *http.Request, rules *config.Config) (caller, error) {
+func (d *Dispatcher) authenticate(r *http.Request, route route, rules *config.Config) (caller, error) {
 	from, _, err := net.SplitHostPort(r.RemoteAddr)
 	if err != nil {
 		from = "this process"
@@ -31,15 +32,33 @@ func (d *Dispatcher) authenticate(r *http.Request, rules *config.Config) (caller
 	if !d.guarded.Load() {
 		return caller{tenant: openTenant, actor: "anonymous from " + from}, nil
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return caller{}, refuse(http.StatusUnauthorized, "this fleet needs a token: send it as Authorization: Bearer, or pass --token")
+	token, err := route.token(r)
+	if err != nil {
+		return caller{}, err
 	}
 	holder, known := rules.Caller(strings.TrimSpace(token))
 	if !known {
 		return caller{}, refuse(http.StatusUnauthorized, "the token is not known")
 	}
 	return caller{holder.Tenant, holder.Name + " from " + from, rules.Tenants[holder.Tenant]}, nil
+}
+
+// token returns the token that a request carries. It can be part of the URL, so
+// logs, traces, metrics and problems name a request by its route alone.
+func (r route) token(request *http.Request) (string, error) {
+	if r.trainer {
+		if token := cmp.Or(request.PathValue("token"), request.URL.Query().Get("token")); token != "" {
+			return token, nil
+		}
+	}
+	switch scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " "); {
+	case strings.EqualFold(scheme, "Bearer"):
+		return token, nil
+	case r.trainer:
+		return "", refuse(http.StatusUnauthorized, "this fleet needs a token: use /run_code?token=TOKEN or /t/TOKEN/run_code")
+	default:
+		return "", refuse(http.StatusUnauthorized, "this fleet needs a token: send it as Authorization: Bearer, or pass --token")
+	}
 }
 
 // policy returns the name of the policy that the caller's job runs under.

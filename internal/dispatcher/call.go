@@ -49,6 +49,9 @@ func (d *Dispatcher) serve(route route) http.HandlerFunc {
 			if _, meant := errors.AsType[*refusal](err); !meant && refused.Status >= 500 && r.Context().Err() == nil {
 				d.cfg.Logger.WarnContext(r.Context(), "a request failed", "route", r.Pattern, "error", err)
 			}
+			if route.trainer {
+				refused = refused.forTrainers()
+			}
 			c.refuse(refused)
 		} else if handler, ok := body.(http.Handler); ok {
 			handler.ServeHTTP(w, r)
@@ -73,7 +76,7 @@ func (d *Dispatcher) answer(c *call, route route) (body any, err error) {
 		}
 	}
 	if !route.public {
-		if c.caller, err = d.authenticate(c.Request, c.rules); err != nil {
+		if c.caller, err = d.authenticate(c.Request, route, c.rules); err != nil {
 			return nil, err
 		}
 	}

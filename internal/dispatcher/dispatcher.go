@@ -59,7 +59,8 @@ type Dispatcher struct {
 	metrics   *metrics
 	limits    *limits
 	tls       *tls.Config
-	stopping  chan struct{} // closed when waiters must be answered
+	stopping  context.Context // ends when waiters must be answered
+	stop      context.CancelFunc
 
 	rules atomic.Pointer[config.Config]
 	// guarded is set once there have been tenants. It is never cleared, so that a
@@ -72,7 +73,8 @@ func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	d := &Dispatcher{cfg: cfg, limits: newLimits(cfg.Options), stopping: make(chan struct{})}
+	d := &Dispatcher{cfg: cfg, limits: newLimits(cfg.Options)}
+	d.stopping, d.stop = context.WithCancel(context.WithoutCancel(ctx))
 	var err error
 	if d.tls, err = cfg.serverTLS(); err != nil {
 		return nil, err
@@ -140,7 +142,7 @@ func (d *Dispatcher) Serve(ctx context.Context, listener net.Listener) error {
 	}
 
 	<-ctx.Done()
-	close(d.stopping)
+	d.stop()
 	grace, cancel := context.WithTimeout(scheduling, shutdownTime)
 	defer cancel()
 	if server.Shutdown(grace) != nil {

@@ -51,8 +51,13 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	if r.in == reflect.TypeFor[jobs.Job]() {
 		op.Responses["202"] = &huma.Response{Description: "Stored, and not final yet", Content: content("application/json", r.out)}
 	}
-	if strings.Contains(r.path, "{id}") {
-		op.Parameters = append(op.Parameters, &huma.Param{Name: "id", In: "path", Required: true, Schema: text})
+	if r.trainer {
+		op.Responses["504"] = &huma.Response{Description: "No verdict, through overload or a fault of the fleet. Try again.", Content: op.Responses["default"].Content}
+	}
+	for _, name := range []string{"id", "token"} {
+		if strings.Contains(r.path, "{"+name+"}") {
+			op.Parameters = append(op.Parameters, &huma.Param{Name: name, In: "path", Required: true, Schema: text})
+		}
 	}
 	for _, p := range r.query {
 		op.Parameters = append(op.Parameters, &huma.Param{Name: p.name, In: "query", Description: p.doc, Schema: text})

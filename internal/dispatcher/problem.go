@@ -16,6 +16,8 @@ import (
 
 var errNoQuotas = errors.New("the quota store is unreachable")
 
+const sameID = "; try again with the same job id"
+
 // refusal is an error as the caller sees it.
 type refusal struct {
 	api.Problem
@@ -29,6 +31,14 @@ func refuse(status int, format string, args ...any) *refusal {
 func (r *refusal) after(wait time.Duration) *refusal {
 	r.retryAfter = wait
 	return r
+}
+
+// forTrainers turns whatever is our fault, or will pass, into a 504.
+func (r *refusal) forTrainers() *refusal {
+	if r.Status < http.StatusInternalServerError && r.retryAfter == 0 {
+		return r
+	}
+	return refuse(http.StatusGatewayTimeout, "%s", strings.TrimSuffix(r.Detail, sameID)).after(max(r.retryAfter, time.Second))
 }
 
 func (r *refusal) Error() string { return r.Detail }
@@ -50,7 +60,7 @@ func asRefusal(err error) *refusal {
 	}
 	for _, passing := range []error{errNoQuotas, queue.ErrBlobsFull, queue.ErrFull, queue.ErrUnavailable} {
 		if errors.Is(err, passing) {
-			return refuse(http.StatusServiceUnavailable, "%v; try again with the same job id", passing).after(time.Second)
+			return refuse(http.StatusServiceUnavailable, "%v%s", passing, sameID).after(time.Second)
 		}
 	}
 	switch {

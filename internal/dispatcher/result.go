@@ -94,7 +94,7 @@ func (d *Dispatcher) await(c *call, job *queue.Job, final <-chan *queue.Record, 
 	select {
 	case last = <-final:
 	case <-timer.C:
-	case <-d.stopping:
+	case <-d.stopping.Done():
 	case <-c.Context().Done():
 		return job.Summary(), nil
 	}

@@ -21,6 +21,7 @@ type route struct {
 	query   []parameter
 	in, out reflect.Type // the bodies, where they are JSON
 	public  bool         // needs no token
+	trainer bool         // for clients that can send no header, and that retry only a 504
 	handle  func(*call) (any, error)
 }
 
@@ -45,9 +46,18 @@ func (r route) open() route {
 	return r
 }
 
+func (r route) forTrainers() route {
+	r.trainer = true
+	return r
+}
+
 func (d *Dispatcher) routes() []route {
 	wait := parameter{"wait", "How long to wait for a final result, such as 30s. At most 300s."}
 	cursor := parameter{"cursor", "The next of the page before."}
+	runCode := func(pattern, id string, query ...parameter) route {
+		query = append(query, parameter{"session", "Scope of quotas and audit."}, parameter{"policy", "The operator's policy to run under."})
+		return on(pattern, id, "Run code, as SandboxFusion does", d.runCode, query...).taking(api.RunCode{}).forTrainers()
+	}
 	document := sync.OnceValue(func() any { return describe(d.routes()) })
 	return []route{
 		on("POST /v1/jobs", "submitJob", "Submit a job", d.submit, wait).taking(jobs.Job{}),
@@ -64,6 +74,8 @@ func (d *Dispatcher) routes() []route {
 		on("GET /v1/sessions/{id}/audit", "getSessionAudit", "Get the audit trails of a session's jobs", d.sessionAudit, cursor),
 		on("GET /v1/audit/keys", "listAuditKeys", "List the keys that sign audit events", d.auditKeys),
 		on("GET /v1/workers", "listWorkers", "List the live workers", d.workers),
+		runCode("POST /run_code", "runCode", parameter{"token", "In place of the Authorization header."}),
+		runCode("POST /t/{token}/run_code", "runCodeWithToken"),
 		on("GET /healthz", "health", "Is the process alive", healthy).open(),
 		on("GET /readyz", "ready", "Can a job be accepted", d.ready).open(),
 		on("GET /metrics", "metrics", "Prometheus metrics", d.metrics.serve).open(),
@@ -98,14 +110,17 @@ func (r route) checkQuery(request *http.Request) error {
 	}
 	query, err := url.ParseQuery(request.URL.RawQuery)
 	if err != nil {
-		return refuse(http.StatusBadRequest, "query: %v", err)
+		err = refuse(http.StatusBadRequest, "query: %v", err)
 	}
 	for name := range query {
 		if !slices.ContainsFunc(r.query, func(p parameter) bool { return p.name == name }) {
-			return jobs.Invalid(name, "is not a parameter of this route")
+			err = jobs.Invalid(name, "is not a parameter of this route")
 		}
 	}
-	return nil
+	if err != nil && r.trainer { // what is at fault may be a token
+		return refuse(http.StatusBadRequest, "query: takes only token, session and policy, each percent-encoded, and the token only once")
+	}
+	return err
 }
 
 func healthy(*call) (api.Health, error) { return api.Health{Status: "ok"}, nil }

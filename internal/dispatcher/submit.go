@@ -60,8 +60,14 @@ func (d *Dispatcher) readJob(c *call) (*jobs.Job, *audit.Request, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	request, err := d.prepare(c, job)
+	return job, request, err
+}
+
+// prepare validates a job, fills in its defaults, and returns how it is to be run.
+func (d *Dispatcher) prepare(c *call, job *jobs.Job) (*audit.Request, error) {
 	if err := job.Validate(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if job.ID == "" {
 		job.ID = jobs.NewID()
@@ -72,10 +78,9 @@ func (d *Dispatcher) readJob(c *call) (*jobs.Job, *audit.Request, error) {
 	job.Deadline = job.Deadline.UTC()
 	whole, err := d.withTests(c, job)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	request, err := d.resolve(c, whole)
-	return job, request, err
+	return d.resolve(c, whole)
 }
 
 // resolve puts a job under its policy.
@@ -138,7 +143,11 @@ func runnable(offer queue.Offer, request *audit.Request) error {
 // an earlier one.
 func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *queue.Job, err error) {
 	// A caller who hangs up must not leave the job counted and not stored.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context()), queueTimeout)
+	timeout := queueTimeout
+	if deadline, ok := c.Context().Deadline(); ok {
+		timeout = min(timeout, time.Until(deadline))
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context()), timeout)
 	defer cancel()
 	span := d.cfg.Tracer.Send(ctx, c.Header, c.tenant, job, request)
 	defer func() { span.End(err) }()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/internal/backlog"
+	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -125,6 +126,19 @@ func (s *Scheduler) Workers() []queue.Heartbeat {
 		workers = append(workers, s.roll.workers[name].Heartbeat)
 	}
 	return workers
+}
+
+// MostMemory returns the MiB of the largest job that a live worker would run in a
+// language, with at least an isolation if one is given. It is zero if none would.
+func (s *Scheduler) MostMemory(language string, isolation jobs.Isolation) (most int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, node := range s.roll.workers {
+		if offer := node.Worker.Offer; offer.Meets(queue.Need{Language: language, Isolation: cmp.Or(isolation, jobs.Container)}) {
+			most = max(most, offer.MemoryMB)
+		}
+	}
+	return most
 }
 
 // Obstacle says why no worker could run a job now, and is empty if one could.

@@ -77,7 +77,7 @@ func New(cfg Config) *Scheduler {
 		cfg: cfg, wake: make(chan struct{}, 1), ready: make(chan struct{}),
 		backlog: backlog.New(),
 		roll:    newRoll(cfg.Node, cfg.ClaimTTL),
-		space:   space{held: map[queue.Key]int64{}},
+		space:   space{held: map[queue.Key]int64{}, lines: map[string]chan struct{}{}},
 	}
 }
 

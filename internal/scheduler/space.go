@@ -22,6 +22,16 @@ type space struct {
 
 	held      map[queue.Key]int64
 	heldBytes int64
+
+	lines map[string]chan struct{} // by tenant; whoever has filled one is first in it
+	eased chan struct{}            // closed when there may be more room; nil while nobody waits
+}
+
+func (p *space) ease() {
+	if p.eased != nil {
+		close(p.eased)
+		p.eased = nil
+	}
 }
 
 func (p *space) stored(record *queue.Record) {
@@ -31,6 +41,7 @@ func (p *space) stored(record *queue.Record) {
 	if record.Type == audit.Submitted {
 		p.free(record.Key())
 	}
+	p.ease()
 }
 
 func (p *space) free(key queue.Key) {
@@ -50,6 +61,7 @@ func (s *Scheduler) measure(ctx context.Context) {
 		// A twentieth is kept back for what other dispatchers admit at the same moment.
 		s.space.used, s.space.limit, s.space.measured = storage.Used, storage.Max-storage.Max/20, storage.Last
 	}
+	s.space.ease()
 }
 
 // Reserve holds a place in the queue, and bytes of the log, for a job that is
@@ -61,13 +73,22 @@ func (s *Scheduler) measure(ctx context.Context) {
 func (s *Scheduler) Reserve(key queue.Key, bytes int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.reserve(key, bytes, 0)
+}
+
+// reserve leaves spare bytes free besides. The lock is held.
+func (s *Scheduler) reserve(key queue.Key, bytes, spare int64) error {
 	p := &s.space
+	unfinished, kept := s.backlog.Len()+len(p.held), s.backlog.Room()+p.heldBytes
+	if own, ok := p.held[key]; ok {
+		unfinished, kept = unfinished-1, kept-own
+	}
 	switch {
-	case s.backlog.Len()+len(p.held) >= s.cfg.MaxQueued:
+	case unfinished >= s.cfg.MaxQueued:
 		return &FullError{fmt.Sprintf("the queue is full, with %d unfinished jobs", s.cfg.MaxQueued)}
-	case p.used+s.backlog.Room()+p.heldBytes+bytes > p.limit:
+	case p.used+kept+bytes+spare > p.limit:
 		return &FullError{fmt.Sprintf("the job store is full: of %d bytes, %d are used and %d kept for the results of unfinished jobs, and this job needs %d",
-			p.limit, p.used, s.backlog.Room()+p.heldBytes, bytes)}
+			p.limit, p.used, kept, bytes)}
 	}
 	p.free(key)
 	p.held[key] = bytes
@@ -75,11 +96,59 @@ func (s *Scheduler) Reserve(key queue.Key, bytes int64) error {
 	return nil
 }
 
+// AwaitRoom is [Scheduler.Reserve] for a job that can wait outside the queue until
+// ctx ends. A tenant's callers are served in order. While other jobs are unfinished,
+// they leave a quarter of the free space to those that cannot wait.
+func (s *Scheduler) AwaitRoom(ctx context.Context, key queue.Key, bytes int64) error {
+	line := s.line(key.Tenant)
+	select {
+	case line <- struct{}{}:
+		defer func() { <-line }()
+	case <-ctx.Done():
+		return &FullError{"the queue is full, and others have waited longer for room"}
+	}
+	for {
+		eased, err := s.reserveOrWatch(key, bytes)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-eased:
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+func (s *Scheduler) line(tenant string) chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.space.lines[tenant] == nil {
+		s.space.lines[tenant] = make(chan struct{}, 1)
+	}
+	return s.space.lines[tenant]
+}
+
+func (s *Scheduler) reserveOrWatch(key queue.Key, bytes int64) (eased <-chan struct{}, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := &s.space
+	var spare int64
+	if s.backlog.Len()+len(p.held) > 0 {
+		spare = max(0, p.limit-p.used) / 4
+	}
+	if err = s.reserve(key, bytes, spare); err != nil && p.eased == nil {
+		p.eased = make(chan struct{})
+	}
+	return p.eased, err
+}
+
 // Unreserve gives up what [Scheduler.Reserve] held.
 func (s *Scheduler) Unreserve(key queue.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.space.free(key)
+	s.space.ease()
 }
 
 // Space is the state of the log's storage.
