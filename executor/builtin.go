@@ -40,10 +40,11 @@ func DefaultLanguages() map[string]Language {
 			BuiltImage: "mayfly-cpp:latest",
 			File:       "main.cpp",
 			Setup:      images.CppSetup,
-			Compile:    []string{"g++", "-O2", "-pipe", "-I" + SetupDir + "/include", "-B" + SetupDir + "/bin", "-o", "main", "main.cpp"},
-			Built:      []string{"main"},
-			Run:        []string{"./main"},
-			Optional:   true, OnDemand: true,
+			// Published scores come from plain g++, and optimising changes what faulty programs do.
+			Compile:  []string{"g++", "-pipe", "-I" + SetupDir + "/include", "-o", "main", "main.cpp"},
+			Built:    []string{"main"},
+			Run:      []string{"./main"},
+			Optional: true, OnDemand: true,
 		},
 		"go": {
 			BuiltImage: "mayfly-go:latest",

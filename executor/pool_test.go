@@ -244,6 +244,8 @@ func TestLanguageValidate(t *testing.T) {
 		"no file":       func(l *Language) { l.File = "" },
 		"file outside":  func(l *Language) { l.File = "../main" },
 		"absolute file": func(l *Language) { l.File = "/main" },
+		"nothing built": func(l *Language) { l.Compile = []string{"cc"} },
+		"built outside": func(l *Language) { l.Built = []string{"../main"} },
 		"no command":    func(l *Language) { l.Run = nil },
 		"NUL":           func(l *Language) { l.Run[1] = "\x00" },
 		"variable":      func(l *Language) { l.Env["A=B"] = "" },

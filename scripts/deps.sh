@@ -70,8 +70,11 @@ test)
 	need bwrap bubblewrap
 	need nsenter util-linux
 	need prlimit util-linux
-	# The native backend runs the host's own Python.
+	# The native backend runs the host's own programs.
 	/usr/bin/python3 -c 'import numpy' 2>/dev/null || need python3-numpy
+	need /usr/bin/node nodejs
+	[[ -d /usr/share/nodejs/lodash ]] || need node-lodash
+	need /usr/bin/g++ g++
 	need cc gcc libc6-dev # for the race detector
 	;;
 cgroup2)

@@ -2,7 +2,7 @@
 # Builds images into the engine at DOCKER_HOST, skipping those whose inputs have
 # not changed.
 #
-#   scripts/images.sh [NAME...]   mayfly-NAME from deploy/images/NAME.packages (default: all)
+#   scripts/images.sh [NAME...]   mayfly-NAME from deploy/images/NAME.packages and NAME.setup (default: all)
 #   scripts/images.sh --test      those, and the images that the tests need
 #   scripts/images.sh --fleet     the dispatcher and the worker, as MAYFLY_IMAGE (default: mayfly:latest)
 #
@@ -22,7 +22,10 @@ rebuild=${MAYFLY_IMAGE_REBUILD:-}
 export DOCKER_BUILDKIT=${DOCKER_BUILDKIT:-0}
 
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+trap 'wait; rm -rf "$scratch"' EXIT
+
+# A build spends part of its time waiting, so two run for each core.
+building=() slots=$((2 * $(getconf _NPROCESSORS_ONLN)))
 
 # stale reports whether image $1 must be built to match the inputs with digest $2.
 stale() {
@@ -39,20 +42,40 @@ quietly() {
 	}
 }
 
+# stage_go DIR lays out this machine's Go. Its setup runs here, where building Mayfly has
+# already compiled most of the library.
+stage_go() {
+	local root=$1/usr/local/go setup=$PWD/$src/go.setup
+	mkdir -p "$root" "$1/opt/mayfly"
+	tar -C "$(go env GOROOT)" -ch --mode=u+w --exclude=testdata --exclude='*_test.go' --exclude=src/cmd \
+		VERSION go.env bin lib pkg src | tar -C "$root" -x
+	(cd "$1/opt/mayfly" && quietly env -u GOFLAGS PATH="$(go env GOROOT)/bin:$PATH" sh "$setup")
+	ln -sfn "/usr/local/go/pkg/tool/linux_$(go env GOHOSTARCH)" "$1/opt/mayfly/tool"
+}
+
 # with_mmdebstrap TAG DIGEST LIST [INSTRUCTION...]
 with_mmdebstrap() {
 	local tag=$1 sum=$2 list=$3 packages instruction changes=() proxy=${http_proxy:-}
 	have mmdebstrap || die "there is no mmdebstrap; run scripts/deps.sh demo, or set MAYFLY_IMAGE_BUILDER=dockerfile"
-	[[ -n $(apt_sources) ]] || quietly as_root apt-get update
 	apt_sources >"$scratch/sources.list"
 	[[ -s $scratch/sources.list ]] || die "apt knows no Debian or Ubuntu source; set MAYFLY_IMAGE_BUILDER=dockerfile"
 	eval "$(apt-config shell proxy Acquire::http::Proxy)"
 	packages=$(sed 's/#.*//' "$list" | xargs)
 
+	mkdir -p "$scratch/extra/build"
+	if [[ $list == "$src/go.packages" ]]; then
+		stage_go "$scratch/extra/root"
+	else
+		mkdir "$scratch/extra/root"
+		[[ ! -f ${list%.*}.setup ]] || cp "${list%.*}.setup" "$scratch/extra/build"
+	fi
+	chmod -R a+rX "$scratch/extra"
+
 	# The last hook removes what mmdebstrap copies from the host: jobs can read the image.
 	# shellcheck disable=SC2016 # mmdebstrap sets $1 in its hooks
 	quietly as_root env ${proxy:+"http_proxy=$proxy"} mmdebstrap --variant=essential --include="$packages" \
-		--dpkgopt=force-unsafe-io \
+		--dpkgopt="$src/dpkg.cfg" \
+		--customize-hook="cp -RP '$scratch/extra/root/.' \"\$1\" && cp -R '$scratch/extra/build' \"\$1/tmp\"" \
 		--customize-hook="chroot \"\$1\" sh <$src/finish.sh" \
 		--customize-hook='rm -f "$1"/etc/hostname "$1"/etc/resolv.conf "$1"/etc/apt/sources.list "$1"/etc/apt/sources.list.d/*' \
 		"$(os_release VERSION_CODENAME)" "$scratch/root.tar" "$scratch/sources.list"
@@ -62,32 +85,46 @@ with_mmdebstrap() {
 		changes+=(--change "$instruction")
 	done
 	quietly docker import "${changes[@]}" "$scratch/root.tar" "$tag"
-	rm -f "$scratch/root.tar"
+	rm -rf "$scratch/root.tar" "$scratch/extra"
 }
 
 # with_dockerfile TAG DIGEST LIST [INSTRUCTION...]
 with_dockerfile() {
-	local flags=(--build-arg "LIST=${3#"$src/"}")
-	[[ -z ${MAYFLY_IMAGE_BASE:-} ]] || flags+=(--build-arg "BASE=$MAYFLY_IMAGE_BASE")
+	local name=${3#"$src/"} base=${MAYFLY_IMAGE_BASE:-}
+	local flags=(--build-arg "NAME=${name%.packages}")
+	[[ $name != go.packages ]] || base=golang:$(go env GOVERSION | sed 's/^go//; s/[ -].*//')-bookworm
+	[[ -z $base ]] || flags+=(--build-arg "BASE=$base")
 	[[ $rebuild != 1 ]] || flags+=(--no-cache)
 	{ cat "$src/Dockerfile" && printf '%s\n' "${@:4}"; } >"$scratch/Dockerfile"
 	# The private engine gives containers no route out, so apt uses the host's.
 	quietly docker build --network host "${flags[@]}" --label "$label=$2" -t "$1" -f "$scratch/Dockerfile" "$src"
 }
 
-# from_list TAG LIST [INSTRUCTION...] builds an image of Debian packages.
+# from_list TAG LIST [INSTRUCTION...] starts to build an image of Debian packages.
 from_list() {
 	local tag=$1 list=$2 sum
 	[[ -f $list ]] || die "there is no package list $list"
 	sum=$({
 		echo "$builder ${MAYFLY_IMAGE_BASE:-} $(os_release VERSION_CODENAME) ${*:3}"
 		declare -f "with_$builder"
-		cat "$list" "$src/finish.sh" "$src/Dockerfile"
+		[[ $list != "$src/go.packages" ]] || { go env GOVERSION && declare -f stage_go; }
+		cat "${list%.*}".* "$src"/{finish.sh,dpkg.cfg,Dockerfile}
 	} | digest)
 	if stale "$tag" "$sum"; then
-		"with_$builder" "$tag" "$sum" "${@:2}"
+		((${#building[@]} < slots)) || finish_one
+		[[ $builder != mmdebstrap || -n $(apt_sources) ]] || quietly as_root apt-get update
+		scratch=$(mktemp -d "$scratch/XXXXXX") "with_$builder" "$tag" "$sum" "${@:2}" &
+		building+=($!)
 	fi
 }
+
+# finish_one waits for the oldest build under way.
+finish_one() {
+	wait "${building[0]}" || exit
+	building=("${building[@]:1}")
+}
+
+finish_all() { while ((${#building[@]} > 0)); do finish_one; done; }
 
 # derived_image NAME BASE... builds mayfly-test-NAME on images that are already here.
 derived_image() {
@@ -134,12 +171,14 @@ docker version >/dev/null 2>&1 || die "no Docker engine answers; run: eval \"\$(
 
 if [[ ${1:-} == --test ]]; then
 	languages
-	derived_image stock mayfly-python:latest
 	from_list mayfly-test-redis:latest "$src/test/redis.packages" 'WORKDIR /data' 'EXPOSE 6379' 'CMD ["redis-server"]'
 	nats_image
+	finish_all
+	derived_image stock mayfly-python:latest
 	derived_image nats-wget mayfly-test-redis:latest mayfly-test-nats:latest
 elif [[ ${1:-} == --fleet ]]; then
 	fleet_image
 else
 	languages "$@"
+	finish_all
 fi

@@ -41,7 +41,7 @@ check() {
 	"${@:2}" || failed+=("$1")
 }
 check gofmt formatted
-check shellcheck shellcheck -x scripts/*.sh deploy/images/*.sh .ci/run
+check shellcheck shellcheck -x scripts/*.sh deploy/images/*.{sh,setup} .ci/run
 mapfile -t python < <(git ls-files '*.py')
 check flake8 flake8 --max-line-length=120 "${python[@]}"
 check mypy mypy --strict --cache-dir=/dev/null "${python[@]}"

@@ -2,7 +2,13 @@
 # Runs inside every image once its packages are installed, whichever way it is built.
 set -eu
 
-rm -rf /usr/share/man/* /usr/share/info/* /usr/share/locale/* \
+for setup in /tmp/build/*.setup; do
+	[ -e "$setup" ] || continue
+	mkdir -p /opt/mayfly
+	(cd /opt/mayfly && sh "$setup")
+done
+
+rm -rf /tmp/build /root/.cache /usr/share/man/* /usr/share/info/* /usr/share/locale/* \
 	/var/cache/apt/* /var/lib/apt/lists/*
 
 # A sandbox's root is read-only, so Python would compile each module on every run.

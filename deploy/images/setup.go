@@ -4,7 +4,7 @@ package images
 
 import _ "embed"
 
-// CppSetup precompiles <bits/stdc++.h> and picks a linker.
+// CppSetup precompiles <bits/stdc++.h>.
 //
 //go:embed cpp.setup
 var CppSetup string
