@@ -44,6 +44,7 @@ func Run(t *testing.T, cfg Config) {
 	t.Run("programs", s.each(programs))
 	t.Run("walls", s.each(walls))
 	t.Run("limits", s.each(limits))
+	t.Run("stacks", s.each(stacks))
 	t.Run("wrecking", s.each(wrecking))
 	t.Run("identity", s.identity)
 	t.Run("single use", s.singleUse)
@@ -59,6 +60,8 @@ func Run(t *testing.T, cfg Config) {
 		t.Run("first failure", s.firstFailure)
 		t.Run("collecting", s.collecting)
 	})
+	t.Run("clearing", s.clearing)
+	t.Run("crowding", s.crowding)
 	t.Run("sabotage", s.sabotage)
 	t.Run("case file", s.caseFile)
 }

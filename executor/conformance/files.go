@@ -77,7 +77,7 @@ mkdir -p out/locked "out/$(printf 'd/%.0s' {1..100})" other
 cd out
 echo fits >a; echo hidden >locked/b; echo no >../other/c; echo bad >$'c\xff'
 ln -s /etc/passwd link; ln -s /etc folder; mkfifo pipe; truncate -s 1T sparse; ln a z
-chmod 0 locked/b locked . ..`))
+chmod 0 locked/b locked .. .`))
 	got := mustGet(t, box, executor.Selection{Patterns: []string{"out/**"}, MaxBytes: 16, MaxFiles: 10})
 	want := []executor.File{{Path: "out/a", Mode: 0o644, Content: []byte("fits\n")}, {Path: "out/locked/b", Content: []byte("hidden\n")}}
 	if diff := cmp.Diff(want, got.Files, cmpopts.EquateEmpty()); diff != "" {

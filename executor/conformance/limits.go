@@ -25,6 +25,8 @@ var limits = []program{
 		want{status: jobs.Timeout, reason: "timeout_ms", stdout: "begun\n"}},
 	{"wall time cannot be trapped", limited(jobs.Limits{TimeoutMS: 500}, bash("trap '' $(seq 31); setsid sleep 900 & until false; do :; done")),
 		want{status: jobs.Timeout, withinMS: 30_000}},
+	{"waiting for its own quota earns no time", limited(jobs.Limits{TimeoutMS: 1500, CPUs: 0.1}, bash("for _ in 1 2 3; do until false; do :; done & done; wait")),
+		want{status: jobs.Timeout}},
 	{"the least wall time", limited(jobs.Limits{TimeoutMS: 1}, bash("sleep 900")), want{status: jobs.Timeout}},
 	{"endless output", limited(jobs.Limits{TimeoutMS: 2000, OutputBytes: 6}, bash("yes no")),
 		want{status: jobs.Timeout, stdout: "no\nno\n", truncated: true}},

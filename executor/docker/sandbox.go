@@ -33,7 +33,8 @@ type sandbox struct {
 	shape   executor.Shape
 	pipe    *pipe
 	conn    *link.Conn
-	broken  bool // a step failed, so the guest may not notice its pipe closing
+	cpuFile *string // see cpuFileOf; nil until it has been looked for
+	broken  bool    // a step failed, so the guest may not notice its pipe closing
 }
 
 // Start implements [executor.Backend].
@@ -100,6 +101,9 @@ func (s *sandbox) boot(ctx context.Context, env map[string]string) (err error) {
 		conn.Close()
 		return err
 	}
+	if ready.GVisor {
+		conn.WatchHostCPU = s.watchHostCPU
+	}
 	s.conn = conn
 	return nil
 }
@@ -149,6 +153,13 @@ func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (executor.Outco
 		return out, nil
 	}
 	return out, s.withStderr(err)
+}
+
+// Clear implements [executor.Clearer].
+func (s *sandbox) Clear(ctx context.Context) error {
+	err := s.conn.Clear(ctx)
+	s.broken = err != nil
+	return s.withStderr(err)
 }
 
 // Destroy closes the pipe and lets the engine remove the container, which is

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/internal/deadline"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
@@ -55,19 +56,25 @@ type linux struct {
 	root     string
 	buffer   []byte
 	oomScore *os.File
+	cpus     float64
 
 	guestHeld, guestUsed int64 // at settle
 	cpuBefore            time.Duration
 	peakBefore           int64
 	killsBefore          int64
 	oomsBefore           int64
+
+	// With the guest's own CPU time, which comes out of the same quota.
+	meter        deadline.Meter
+	allCPUBefore int64
 }
 
-func newLinux() (*linux, error) {
+func newLinux(setup wire.Setup) (*linux, error) {
 	k, err := openCgroup(cgroupRoot)
 	if err != nil {
 		return nil, err
 	}
+	k.cpus = float64(setup.MilliCPUs) / 1000
 	// Only root can open it, but the descriptor keeps working.
 	k.oomScore, err = os.OpenFile("/proc/self/oom_score_adj", os.O_WRONLY, 0)
 	return k, err
@@ -117,7 +124,24 @@ func (k *linux) expose() func() {
 func (k *linux) begin() {
 	k.cpuBefore, k.peakBefore = k.cpuOfOthers(), k.read(k.peak)
 	k.killsBefore, k.oomsBefore = k.read(k.kills), k.read(k.ownOOMs)
+	k.meter, k.allCPUBefore = deadline.Meter{CPUs: k.cpus}, k.read(k.cpu)
 }
+
+func (k *linux) credit(wall time.Duration) time.Duration {
+	var buffer [512]byte
+	cpu := field(readSmall(k.root+k.cpu.file, buffer[:]), k.cpu.key) - k.allCPUBefore
+	var threads []string
+	for _, pid := range programs() {
+		tasks := "/proc/" + pid + "/task/"
+		for _, thread := range names(tasks) {
+			threads = append(threads, tasks+thread)
+		}
+	}
+	return k.meter.Credit(wall, time.Duration(cpu)*k.cpuUnit, deadline.Delays(threads))
+}
+
+// awaitRelease has nothing to wait for: Linux frees memory as it is let go of.
+func (k *linux) awaitRelease() error { return nil }
 
 func (k *linux) sample(time.Duration) reading {
 	// The guest's heap may have grown since settle.

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/internal/deadline"
 	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/internal/workspace"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
@@ -41,11 +42,11 @@ func Main() error {
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as PID 1 of a sandbox, where a worker starts it")
 	}
-	pipeIn, err := pollable(unix.Stdin)
+	pipeIn, err := interior.Pollable(unix.Stdin)
 	if err != nil {
 		return err
 	}
-	pipeOut, err := pollable(unix.Stdout)
+	pipeOut, err := interior.Pollable(unix.Stdout)
 	if err != nil {
 		return err
 	}
@@ -54,7 +55,7 @@ func Main() error {
 	for {
 		patience := g.Patience
 		if g.process != nil {
-			patience += g.process.Timeout
+			patience += deadline.Longest(g.process.Timeout)
 		}
 		if err := pipeIn.SetReadDeadline(time.Now().Add(patience)); err != nil {
 			return err
@@ -86,6 +87,10 @@ func (g *guest) handle(frame wire.Frame) error {
 		return g.conclude(g.files.Finish())
 	case wire.KindGet:
 		return g.get(frame)
+	case wire.KindClear:
+		return g.conclude(g.clear())
+	case wire.KindHostCPU:
+		return g.hostCPU(frame)
 	case wire.KindRun:
 		return g.run(frame)
 	case wire.KindStdin:
@@ -116,7 +121,7 @@ func (g *guest) setUp(frame wire.Frame) error {
 	if gVisor {
 		g.kernel, err = newGVisor(g.Setup)
 	} else {
-		g.kernel, err = newLinux()
+		g.kernel, err = newLinux(g.Setup)
 	}
 	if err != nil {
 		return err
@@ -146,15 +151,18 @@ func (g *guest) run(frame wire.Frame) error {
 	return nil
 }
 
+func (g *guest) hostCPU(frame wire.Frame) error {
+	var host wire.HostCPU
+	if err := frame.Decode(&host); err != nil {
+		return err
+	}
+	if k, ok := g.kernel.(*gVisor); ok && g.process != nil {
+		k.host.report(time.Since(g.process.started), host.Total)
+	}
+	return nil
+}
+
 func (g *guest) fault(err error) error {
 	reason, byJob := interior.JobsFault(err)
 	return g.out.Send(wire.KindFault, wire.Encode(wire.Fault{Message: fmt.Sprintf("%.2000s", cmp.Or(reason, err.Error())), ByJob: byJob}))
-}
-
-// pollable wraps fd so that waiting on it takes no thread.
-func pollable(fd int) (*os.File, error) {
-	if err := unix.SetNonblock(fd, true); err != nil {
-		return nil, fmt.Errorf("make descriptor %d non-blocking: %w", fd, err)
-	}
-	return os.NewFile(uintptr(fd), "pipe"), nil
 }

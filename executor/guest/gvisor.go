@@ -5,7 +5,6 @@ package guest
 import (
 	"bytes"
 	"errors"
-	"os"
 	"runtime"
 	"time"
 
@@ -23,7 +22,8 @@ type gVisor struct {
 	cpuBefore time.Duration
 	// seen is each process's own CPU time when last sampled. It counts children
 	// that nobody waits for, whose time the kernel forgets.
-	seen map[int64]time.Duration
+	seen map[string]time.Duration
+	host *hostClock
 }
 
 func newGVisor(setup wire.Setup) (*gVisor, error) {
@@ -54,24 +54,40 @@ func (k *gVisor) expose() func()                { return func() {} }
 func (k *gVisor) memoryKills() (own, node bool) { return false, false }
 
 func (k *gVisor) begin() {
-	k.cpuBefore, k.seen = cpuTime(unix.RUSAGE_CHILDREN), map[int64]time.Duration{}
+	k.cpuBefore, k.seen = cpuTime(unix.RUSAGE_CHILDREN), map[string]time.Duration{}
+	k.host = new(hostClock)
+}
+
+func (k *gVisor) credit(time.Duration) time.Duration {
+	return k.host.credit(float64(k.setup.MilliCPUs) / 1000)
+}
+
+// awaitRelease polls, because gVisor frees memory in the background.
+func (k *gVisor) awaitRelease() error {
+	const guestGrowth, patience = 8 << 20, 10 * time.Second
+	for start := time.Now(); k.held() > k.guestHeld+guestGrowth; time.Sleep(time.Millisecond) {
+		if time.Since(start) > patience {
+			return errors.New("the last program's memory was not freed")
+		}
+	}
+	return nil
 }
 
 // sample reads parents before their children, so that a child reaped meanwhile
 // is missed for once, not counted twice.
 func (k *gVisor) sample(wall time.Duration) reading {
 	tree := cpuTime(unix.RUSAGE_CHILDREN) - k.cpuBefore
-	for _, name := range procEntries() {
-		if pid := field([]byte(name), ""); pid > 1 {
-			own, reaped := parseStat(readSmall("/proc/"+name+"/stat", k.buffer))
-			tree += own + reaped
-			k.seen[pid] = max(k.seen[pid], own)
-		}
+	runnable := false
+	for _, pid := range programs() {
+		own, reaped, running := parseStat(readSmall("/proc/"+pid+"/stat", k.buffer))
+		tree, runnable = tree+own+reaped, runnable || running
+		k.seen[pid] = max(k.seen[pid], own)
 	}
 	var everSeen time.Duration
 	for _, own := range k.seen {
 		everSeen += own
 	}
+	k.host.sample(wall, max(tree, everSeen), runnable)
 	return reading{cpu: k.possible(max(tree, everSeen), wall), memory: k.held() - k.guestHeld}
 }
 
@@ -79,32 +95,25 @@ func (k *gVisor) total(wall time.Duration, largest int64) reading {
 	return reading{cpu: k.possible(cpuTime(unix.RUSAGE_CHILDREN)-k.cpuBefore, wall), memory: largest}
 }
 
-// possible caps a CPU time at what the sandbox's quota allows. gVisor counts
-// the time that a process is runnable, even while the host holds it back.
+// possible caps a CPU time at what the host gave the sandbox, and where that is not
+// known at what its quota allows. gVisor counts the time that a process is runnable,
+// even while the host holds it back.
 func (k *gVisor) possible(cpu, wall time.Duration) time.Duration {
 	const period = 100 * time.Millisecond // a quota can be spent at the start of one
-	return min(cpu, (wall+period)/1000*time.Duration(k.setup.MilliCPUs), wall*time.Duration(runtime.NumCPU()))
-}
-
-func procEntries() []string {
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(-1) // the next sample makes up for a short list
-	return names
+	known := k.host.between()
+	rest := max(0, wall-known.wall)
+	return min(cpu, known.given+min((rest+period)/1000*time.Duration(k.setup.MilliCPUs), rest*time.Duration(runtime.NumCPU())))
 }
 
 // parseStat returns the CPU time of a process and of the children that it has
-// reaped, from /proc/PID/stat. The process chooses its name, so the fields are
-// counted from the last parenthesis.
-func parseStat(stat []byte) (own, reaped time.Duration) {
+// reaped, and whether it is runnable, from /proc/PID/stat. The process chooses its
+// name, so the fields are counted from the last parenthesis.
+func parseStat(stat []byte) (own, reaped time.Duration, runnable bool) {
 	const utime, tick = 11, 10 * time.Millisecond // then stime, cutime and cstime
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if len(fields) < utime+4 {
-		return 0, 0
+		return 0, 0, false
 	}
 	at := func(i int) time.Duration { return time.Duration(field(fields[utime+i], "")) * tick }
-	return at(0) + at(1), at(2) + at(3)
+	return at(0) + at(1), at(2) + at(3), string(fields[0]) == "R"
 }

@@ -4,6 +4,8 @@ package guest
 
 import (
 	"bytes"
+	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,12 +28,17 @@ type kernel interface {
 	begin()
 	// sample returns its CPU time so far, and the memory that it holds now.
 	sample(wall time.Duration) reading
+	// credit returns the time that it is owed, as package deadline defines that. It
+	// may be called during a sample.
+	credit(wall time.Duration) time.Duration
 	// total returns its CPU time and peak memory once it has been reaped, given
 	// the size of its largest process.
 	total(wall time.Duration, largest int64) reading
 	// memoryKills reports whether the kernel has killed one of its processes
 	// for the sandbox's own memory limit, or for the node's shortage.
 	memoryKills() (own, node bool)
+	// awaitRelease returns once what has been removed no longer counts as memory.
+	awaitRelease() error
 }
 
 type reading struct {
@@ -49,6 +56,21 @@ func onGVisor() bool {
 	}
 	first, _, _ := bytes.Cut(log[:n], []byte("\n"))
 	return bytes.HasSuffix(first, []byte("0.000000] Starting gVisor..."))
+}
+
+// programs returns the id of each process but the guest, parents first.
+func programs() []string {
+	return slices.DeleteFunc(names("/proc"), func(name string) bool { return field([]byte(name), "") <= 1 })
+}
+
+func names(folder string) []string {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1) // the next sample makes up for a short list
+	return names
 }
 
 // readSmall returns the start of a kernel file, or nothing if it cannot be read.

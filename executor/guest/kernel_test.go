@@ -63,8 +63,8 @@ func TestRefusesACgroupWithNoLimit(t *testing.T) {
 }
 
 func TestAProcessNameCannotHideCPUTime(t *testing.T) {
-	own, reaped := parseStat([]byte("7 (a) R 0 0 0 (b) R 1 7 7 0 0 0 0 0 0 0 10 20 3 4 20 0 1"))
-	if own != 300*time.Millisecond || reaped != 70*time.Millisecond {
+	own, reaped, runnable := parseStat([]byte("7 (a) S 0 0 0 (b) R 1 7 7 0 0 0 0 0 0 0 10 20 3 4 20 0 1"))
+	if own != 300*time.Millisecond || reaped != 70*time.Millisecond || !runnable {
 		t.Errorf("got %v and %v", own, reaped)
 	}
 }

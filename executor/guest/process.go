@@ -7,12 +7,14 @@ import (
 	"errors"
 	"os"
 	"runtime"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/internal/deadline"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
@@ -33,6 +35,7 @@ type process struct {
 	stdin   chan []byte   // nil marks the end
 	reaped  chan struct{} // closed when no process is left
 	done    chan struct{} // closed once the Exit frame is sent
+	credit  atomic.Int64  // a time.Duration
 
 	mu       sync.Mutex
 	ended    bool       // the main process has exited
@@ -54,7 +57,7 @@ func (g *guest) start(run wire.Run) (*process, error) {
 		}
 		theirs[fd] = ends[0]
 		defer unix.Close(theirs[fd])
-		if ours[fd], err = pollable(ends[1]); err != nil {
+		if ours[fd], err = interior.Pollable(ends[1]); err != nil {
 			return nil, err
 		}
 	}
@@ -83,8 +86,7 @@ func (p *process) supervise(stdio [3]*os.File) {
 	helpers.Go(func() { p.drain(stdio[1], wire.KindStdout) })
 	helpers.Go(func() { p.drain(stdio[2], wire.KindStderr) })
 	helpers.Go(func() { usage = p.watch() })
-	deadline := time.AfterFunc(p.Timeout-time.Since(p.started), func() { p.stop(wire.WallLimit) })
-	defer deadline.Stop()
+	helpers.Go(p.keepTime)
 	runtime.Gosched() // let the helpers start before this thread blocks
 
 	status, largest := p.wait()
@@ -102,11 +104,7 @@ func (p *process) supervise(stdio [3]*os.File) {
 		CPU:        max(usage.CPU, total.cpu),
 		PeakMemory: min(max(usage.PeakMemory, total.memory), p.guest.Memory),
 	}}
-	if status.Signaled() {
-		exit.Signal = cmp.Or(unix.SignalName(status.Signal()), "SIG"+strconv.Itoa(int(status.Signal())))
-	} else {
-		exit.Code = status.ExitStatus()
-	}
+	exit.Code, exit.Signal = interior.Ending(status)
 	// A program that survives the loss of a child to its own limit has coped.
 	own, node := p.guest.kernel.memoryKills()
 	if own && status != 0 {
@@ -145,6 +143,30 @@ func (p *process) stop(limit wire.Limit) {
 	}
 }
 
+// keepTime holds the program to its wall time until it is reaped.
+func (p *process) keepTime() {
+	timer := time.NewTimer(min(deadline.Gap, p.Timeout-time.Since(p.started)))
+	defer timer.Stop()
+	for {
+		select {
+		case <-p.reaped:
+			return
+		case <-timer.C:
+		}
+		wall := time.Since(p.started)
+		credit := p.guest.kernel.credit(wall)
+		p.credit.Store(int64(credit))
+		switch wait, starved := deadline.Next(p.Timeout, wall, credit); {
+		case starved:
+			p.stop(wire.Starved)
+		case wait == 0:
+			p.stop(wire.WallLimit)
+		default:
+			timer.Reset(wait)
+		}
+	}
+}
+
 // watch holds the program to its CPU time and memory until it is reaped, and
 // reports usage, so that the worker has a figure if the sandbox is lost.
 func (p *process) watch() (usage wire.Usage) {
@@ -167,6 +189,7 @@ func (p *process) watch() (usage wire.Usage) {
 			p.stop(wire.CPULimit)
 		}
 		if usage.Wall-reported.Wall >= reportEvery || usage.PeakMemory-reported.PeakMemory > p.guest.Memory/8 {
+			usage.Credit = time.Duration(p.credit.Load())
 			reported = usage
 			p.send(wire.KindUsage, wire.Encode(usage))
 		}

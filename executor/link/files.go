@@ -41,6 +41,15 @@ func (c *Conn) Get(ctx context.Context, want executor.Selection) (executor.Selec
 	return d.got, nil
 }
 
+// Clear removes all that programs have left.
+func (c *Conn) Clear(ctx context.Context) error {
+	return c.step(ctx, func() error {
+		c.out.Queue(wire.KindClear, nil)
+		_, err := c.answer(wire.KindSynced)
+		return err
+	})
+}
+
 // step bounds an exchange that runs no program.
 func (c *Conn) step(ctx context.Context, exchange func() error) error {
 	defer context.AfterFunc(ctx, func() { c.abort(ctx.Err()) })()

@@ -36,6 +36,10 @@ const (
 // Conn is a pipe to a guest. Its steps are those of [executor.Sandbox], and one
 // that fails closes it.
 type Conn struct {
+	// WatchHostCPU, if set, is called during each run. It reports the sandbox's CPU time
+	// as the host counts it, until ctx ends.
+	WatchHostCPU func(ctx context.Context, report func(total time.Duration))
+
 	pipe  io.Closer
 	out   *wire.Writer
 	setup wire.Setup

@@ -14,9 +14,9 @@ import (
 
 var command = executor.Command{Args: []string{"x"}, Stdin: []byte("in"), Timeout: time.Second, OutputBytes: 4}
 
-// against runs command against a guest that answers with the frames, then says
-// and reads nothing more.
-func against(ctx context.Context, t *testing.T, frames ...wire.Frame) (executor.Outcome, error) {
+// scripted returns a pipe to a guest that answers its first step with the frames,
+// then says and reads nothing more.
+func scripted(t *testing.T, frames ...wire.Frame) *Conn {
 	t.Helper()
 	ours, theirs := net.Pipe()
 	go func() { // the bubble waits for it
@@ -32,6 +32,12 @@ func against(ctx context.Context, t *testing.T, frames ...wire.Frame) (executor.
 	if err != nil {
 		t.Fatal(err)
 	}
+	return conn
+}
+
+func against(ctx context.Context, t *testing.T, frames ...wire.Frame) (executor.Outcome, error) {
+	t.Helper()
+	conn := scripted(t, frames...)
 	defer conn.Close()
 	return conn.Run(ctx, command)
 }
@@ -51,6 +57,8 @@ func TestAGuestThatMisbehavesGivesNoOutcome(t *testing.T) {
 		"exit code":       {[]wire.Frame{exit(wire.Exit{Code: 256})}, wire.ErrMalformed},
 		"signal":          {[]wire.Frame{exit(wire.Exit{Signal: "<b>"})}, wire.ErrMalformed},
 		"limit":           {[]wire.Frame{exit(wire.Exit{Exceeded: "luck"})}, wire.ErrMalformed},
+		"starved":         {[]wire.Frame{exit(wire.Exit{Exceeded: wire.Starved})}, executor.ErrStarved},
+		"unearned time":   {[]wire.Frame{{Kind: wire.KindUsage, Payload: wire.Encode(wire.Usage{Credit: time.Hour})}}, ErrSilent},
 		"node's shortage": {[]wire.Frame{exit(wire.Exit{Signal: "SIGKILL", Evicted: true})}, ErrEvicted},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -100,7 +108,7 @@ func TestAPauseOfTheWorkerIsNotTheGuestsSilence(t *testing.T) {
 			}
 			exitRead, cancel := context.WithDeadline(t.Context(), resumed.Add(time.Second))
 			defer cancel()
-			if overdue(command.Timeout, exitRead.Done(), after) {
+			if overdue(func() time.Duration { return command.Timeout }, exitRead.Done(), after) {
 				t.Errorf("paused at %v, the worker gave up %v after it resumed", pausedAt, time.Since(resumed))
 			}
 		})

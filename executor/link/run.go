@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"regexp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/deadline"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -23,6 +25,7 @@ var (
 		wire.WallLimit:   executor.WallLimit,
 		wire.CPULimit:    executor.CPULimit,
 		wire.MemoryLimit: executor.MemoryLimit,
+		wire.Starved:     executor.WallLimit,
 	}
 )
 
@@ -32,6 +35,7 @@ type run struct {
 	cmd     executor.Command
 	started time.Time
 	outcome executor.Outcome
+	credit  atomic.Int64 // the time.Duration by which the guest has extended the timeout
 
 	unsent   []byte // of standard input
 	inFlight int    // Stdin frames not yet credited
@@ -44,7 +48,7 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 		return executor.Outcome{}, err
 	}
 	request := wire.Encode(wire.Run{
-		Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout, CPUTime: cmd.CPUTime, OutputBytes: cmd.OutputBytes,
+		Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout, CPUTime: cmd.CPUTime, OutputBytes: cmd.OutputBytes, StackBytes: cmd.StackBytes,
 	})
 	if len(request) > wire.MaxCommand {
 		return executor.Outcome{}, &executor.Verdict{Status: jobs.Failed, Reason: "the job's arguments and environment are too long"}
@@ -55,16 +59,21 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	var watchers sync.WaitGroup
 	watchers.Go(func() { c.killOnCancel(ctx, queued, finished) })
 	watchers.Go(func() {
-		if overdue(cmd.Timeout, finished, time.After) {
+		if overdue(r.allowed, finished, time.After) {
 			c.abort(ErrSilent)
 		}
 	})
 	c.out.Queue(wire.KindRun, request)
 	close(queued)
+	watching, stopWatching := context.WithCancel(ctx)
+	if c.WatchHostCPU != nil {
+		watchers.Go(func() { c.WatchHostCPU(watching, c.sendHostCPU) })
+	}
 	err := r.follow()
+	stopWatching()
 	close(finished)
 	if err != nil {
-		r.outcome.Wall = min(time.Since(r.started), cmd.Timeout)
+		r.outcome.Wall = min(time.Since(r.started), r.allowed())
 	}
 	if ctx.Err() != nil {
 		err = ctx.Err()
@@ -76,12 +85,26 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	return r.outcome, err
 }
 
-// overdue reports whether timeout and exitGrace pass before finished is closed.
-// The grace runs in steps, so that a worker that was paused loses only one, and
-// reads what the guest has sent meanwhile before it calls the guest silent.
-func overdue(timeout time.Duration, finished <-chan struct{}, after func(time.Duration) <-chan time.Time) bool {
+func (c *Conn) sendHostCPU(total time.Duration) {
+	_ = c.out.Send(wire.KindHostCPU, wire.Encode(wire.HostCPU{Total: total})) // the run notices a broken pipe
+}
+
+// allowed returns the program's wall time, as far as it has been extended.
+func (r *run) allowed() time.Duration { return r.cmd.Timeout + time.Duration(r.credit.Load()) }
+
+// overdue reports whether the allowed time and exitGrace pass before finished is
+// closed. The grace runs in steps, so that a worker that was paused loses only one,
+// and reads what the guest has sent meanwhile before it calls the guest silent.
+func overdue(allowed func() time.Duration, finished <-chan struct{}, after func(time.Duration) <-chan time.Time) bool {
 	const steps = 10
-	for step, wait := 0, timeout; step <= steps; step, wait = step+1, exitGrace/steps {
+	var waited time.Duration
+	for step := 0; step < steps; {
+		wait := allowed() - waited
+		if wait > 0 {
+			waited += wait
+		} else {
+			step, wait = step+1, exitGrace/steps
+		}
 		select {
 		case <-finished:
 			return false
@@ -160,6 +183,9 @@ func (r *run) exit(frame wire.Frame) error {
 	if exit.Evicted {
 		return ErrEvicted
 	}
+	if exit.Exceeded == wire.Starved {
+		return fmt.Errorf("%w: it got %v in %v", executor.ErrStarved, r.outcome.CPU.Round(time.Millisecond), r.outcome.Wall.Round(time.Millisecond))
+	}
 	r.outcome.Exceeded, r.outcome.Signal, r.outcome.ExitCode = exceeded, exit.Signal, exit.Code
 	return nil
 }
@@ -172,6 +198,7 @@ func (r *run) record(usage wire.Usage) {
 	o.Wall = max(o.Wall, min(usage.Wall, elapsed))
 	o.CPU = max(o.CPU, min(usage.CPU, (elapsed+time.Second)*time.Duration(cores)))
 	o.PeakMemory = max(o.PeakMemory, min(usage.PeakMemory, r.conn.setup.Memory))
+	r.credit.Store(int64(max(0, min(usage.Credit, elapsed, deadline.Longest(r.cmd.Timeout)-r.cmd.Timeout))))
 }
 
 func keep(output *executor.Output, chunk []byte, limit int64) {

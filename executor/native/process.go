@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
 )
 
@@ -21,7 +23,7 @@ import (
 type process struct {
 	control socket
 	stdio   [3]*os.File
-	module  string // what its template had loaded, if it was forked
+	origin  *template // nil unless it was forked
 }
 
 // spawn makes a process's socket and pipes, has request send their other ends to
@@ -57,7 +59,7 @@ func (p *process) open() (theirs []int, err error) {
 			ends[0], ends[1] = ends[1], ends[0]
 		}
 		theirs = append(theirs, ends[0])
-		if p.stdio[stream], err = pollable(ends[1]); err != nil {
+		if p.stdio[stream], err = interior.Pollable(ends[1]); err != nil {
 			return theirs, err
 		}
 		// The pipe is the worker's, and a program may open it again as /dev/stdout.
@@ -102,28 +104,28 @@ func (n *nest) request(launch nursery.Launch, fds []int, sandbox ...int) error {
 func (s *sandbox) entrance() []int { return slices.Concat(s.held[pidfdAt:], s.group.Doors()) }
 
 // launch has the nursery fork a process that will execute a command.
-func (s *sandbox) launch(ctx context.Context, args []string, env map[string]string) (*process, error) {
+func (s *sandbox) launch(ctx context.Context, cmd executor.Command) (*process, error) {
 	p, err := spawn(ctx, func(_ *process, fds []int) error {
-		return s.nest.request(nursery.Launch{Args: args, Env: env, Processes: s.processes}, fds, s.entrance()...)
+		return s.nest.request(nursery.Launch{Args: cmd.Args, Env: cmd.Env, StackBytes: cmd.StackBytes, Processes: s.processes}, fds, s.entrance()...)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("launch %s: %w", args[0], err)
+		return nil, fmt.Errorf("launch %s: %w", cmd.Args[0], err)
 	}
 	return p, nil
 }
 
-// fork has the template with a module fork an interpreter. It returns nil if that
-// cannot be done, since a new interpreter will do as well.
-func (s *sandbox) fork(ctx context.Context, module string) *process {
+// fork has a template fork an interpreter. It returns nil if that cannot
+// be done, since a new interpreter will do as well.
+func (s *sandbox) fork(ctx context.Context, from *template) *process {
 	p, err := spawn(ctx, func(_ *process, fds []int) error {
 		request := slices.Concat(fds, fds[:1], s.entrance())
-		return s.templates.send(ctx, s.nest, module, strconv.AppendUint(nil, s.processes, 10), request)
+		return s.templates.send(ctx, s.nest, from, strconv.AppendUint(nil, s.processes, 10), request)
 	})
 	if err != nil {
-		s.backend.cfg.Logger.DebugContext(ctx, "cannot fork an interpreter", "module", module, "error", err)
+		s.backend.cfg.Logger.DebugContext(ctx, "cannot fork an interpreter", "module", from.module, "error", err)
 		return nil
 	}
-	p.module = module
+	p.origin = from
 	return p
 }
 

@@ -10,13 +10,14 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/deadline"
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
 	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
 )
@@ -62,21 +63,21 @@ func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (out executor.O
 // processFor returns a forked interpreter where the program could not tell that
 // from a new one.
 func (s *sandbox) processFor(ctx context.Context, cmd executor.Command) (*process, error) {
-	module, forkable := s.templates.choose(cmd, s.files)
+	from := s.templates.choose(cmd, s.files)
 	p := s.forked
-	if p != nil && (!forkable || p.module != module || readable(p.control.File)) { // the last if it or its template has died
+	if p != nil && (p.origin != from || readable(p.control.File)) { // the last if it or its template has died
 		p.discard(ctx)
 		memory, _ := s.group.Memory()  // if it cannot be read, the run fails on that
 		p, s.kills = nil, memory.Kills // the node may have killed it, before the job came
 	}
-	if p == nil && forkable {
-		p = s.fork(ctx, module)
+	if p == nil && from != nil {
+		p = s.fork(ctx, from)
 	}
 	s.forked, s.templates = nil, nil // what a program leaves behind could change how Python starts
 	if p != nil {
 		return p, nil
 	}
-	return s.launch(ctx, cmd.Args, cmd.Env)
+	return s.launch(ctx, cmd)
 }
 
 // run is one program's time in a sandbox.
@@ -86,6 +87,7 @@ type run struct {
 	process   *process
 	started   time.Time
 	cpuBefore time.Duration
+	starved   bool // it was still owed time when it was stopped
 }
 
 // supervise lets the program run, and returns when none of its processes is left.
@@ -97,15 +99,7 @@ func (r *run) supervise(ctx context.Context) (out executor.Outcome, err error) {
 		exit, out.Exceeded, err = r.watch(ctx)
 	}
 	out.Wall = time.Since(r.started)
-	sweepErr := r.sweep()
-	if exit == nil && sweepErr == nil {
-		// It has been killed. Its children became PID 1's only as it ended.
-		var waitErr error
-		if exit, waitErr = r.awaitExit(context.WithoutCancel(ctx), time.Now().Add(patience)); waitErr == nil {
-			waitErr = r.sweep()
-		}
-		sweepErr = waitErr
-	}
+	exit, sweepErr := r.end(ctx, exit)
 	memory, memoryErr := r.group.Memory()
 	defer func() { r.kills = memory.Kills }()
 	r.measure(&out, cmp.Or(exit, new(nursery.Exit)), memory)
@@ -115,33 +109,54 @@ func (r *run) supervise(ctx context.Context) (out executor.Outcome, err error) {
 	return out, r.judge(&out, exit.Status, memory)
 }
 
+// end kills what is left of the program, and returns its exit, which is nil so far
+// if it was still running.
+func (r *run) end(ctx context.Context, exit *nursery.Exit) (*nursery.Exit, error) {
+	if err := r.sweep(); err != nil || exit != nil {
+		return exit, err
+	}
+	exit, err := r.awaitExit(context.WithoutCancel(ctx), time.Now().Add(patience))
+	if err != nil {
+		return nil, fmt.Errorf("wait for the killed program: %w", err)
+	}
+	return exit, r.sweep() // its children became PID 1's only as it ended
+}
+
 // watch returns when the program has ended, or has reached a limit and must be
 // killed.
 func (r *run) watch(ctx context.Context) (*nursery.Exit, executor.Limit, error) {
 	const minLook = 5 * time.Millisecond
-	timeout := r.started.Add(r.cmd.Timeout)
-	for cpu := time.Duration(0); ; cpu = r.cpu() {
-		look := timeout
+	meter := deadline.Meter{CPUs: r.shape.CPUs}
+	var cpu time.Duration
+	for wait := min(r.cmd.Timeout, deadline.Gap); wait > 0; {
 		if r.cmd.CPUTime > 0 {
 			if cpu > r.cmd.CPUTime {
 				return nil, executor.CPULimit, nil
 			}
 			// The soonest that it could use up the rest, on every core.
-			rest := max(minLook, time.Duration(float64(r.cmd.CPUTime-cpu)/max(1, r.backend.node.CPUs)))
-			look = time.Now().Add(min(rest, time.Until(timeout)))
+			wait = min(wait, max(minLook, time.Duration(float64(r.cmd.CPUTime-cpu)/max(1, r.backend.node.CPUs))))
 		}
-		exit, err := r.awaitExit(ctx, look)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
+		if exit, err := r.awaitExit(ctx, time.Now().Add(wait)); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return exit, "", err
 		}
-		if !time.Now().Before(timeout) {
-			return nil, executor.WallLimit, nil
-		}
+		cpu = r.cpu()
+		wall := time.Since(r.started)
+		wait, r.starved = deadline.Next(r.cmd.Timeout, wall, meter.Credit(wall, cpu, r.delays()))
 	}
+	return nil, executor.WallLimit, nil
 }
 
-func (r *run) awaitExit(ctx context.Context, deadline time.Time) (*nursery.Exit, error) {
-	message, _, err := r.process.control.receive(ctx, deadline)
+// delays is empty where there is no cgroup, and the program then gets no credit.
+func (r *run) delays() map[string]time.Duration {
+	threads, _ := r.group.Threads()
+	for i, id := range threads {
+		threads[i] = "/proc/" + id + "/task/" + id
+	}
+	return deadline.Delays(threads)
+}
+
+func (r *run) awaitExit(ctx context.Context, until time.Time) (*nursery.Exit, error) {
+	message, _, err := r.process.control.receive(ctx, until)
 	switch {
 	case errors.Is(err, io.EOF):
 		return nil, errors.New("the program's parent has ended")
@@ -172,11 +187,7 @@ func (r *run) measure(out *executor.Outcome, exit *nursery.Exit, memory cgroup.M
 }
 
 func (r *run) judge(out *executor.Outcome, status unix.WaitStatus, memory cgroup.Memory) error {
-	if status.Signaled() {
-		out.Signal = cmp.Or(unix.SignalName(status.Signal()), "SIG"+strconv.Itoa(int(status.Signal())))
-	} else {
-		out.ExitCode = status.ExitStatus()
-	}
+	out.ExitCode, out.Signal = interior.Ending(status)
 	switch killed := memory.Kills > r.kills; {
 	case killed && !memory.OwnLimit:
 		return errors.New("the node ran out of memory, and killed a process of the job's")
@@ -186,6 +197,9 @@ func (r *run) judge(out *executor.Outcome, status unix.WaitStatus, memory cgroup
 		out.Exceeded = cmp.Or(out.Exceeded, executor.CPULimit)
 	case out.Signal != "SIGKILL": // it had ended by itself, and the worker was slow to hear
 		out.Exceeded = ""
+	case r.starved:
+		out.Exceeded = ""
+		return fmt.Errorf("%w: it got %v in %v", executor.ErrStarved, out.CPU.Round(time.Millisecond), out.Wall.Round(time.Millisecond))
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
 )
 
@@ -28,22 +29,13 @@ func newSocket() (s socket, theirs int, err error) {
 	if err != nil {
 		return s, 0, os.NewSyscallError("socketpair", err)
 	}
-	if s.File, err = pollable(ends[0]); err == nil {
+	if s.File, err = interior.Pollable(ends[0]); err == nil {
 		s.raw, err = s.SyscallConn()
 	}
 	if err != nil {
 		nursery.Close(ends[1])
 	}
 	return s, ends[1], err
-}
-
-// pollable takes over fd, also when it fails.
-func pollable(fd int) (*os.File, error) {
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK); err != nil {
-		nursery.Close(fd)
-		return nil, os.NewSyscallError("fcntl", err)
-	}
-	return os.NewFile(uintptr(fd), "sandbox"), nil
 }
 
 func (s socket) send(data []byte, fds ...int) (err error) {

@@ -67,6 +67,9 @@ class Template:
         """Fork a child for each request. Return only in a child."""
         if len(os.listdir("/proc/self/task")) > 1:
             raise RuntimeError("importing the module started threads, which a fork would lose")
+        sys.stdout.flush()  # the worker refuses a template that has printed
+        sys.stderr.flush()
+        self.libc.fflush(None)
         self.gc.collect()
         self.gc.freeze()  # a child's collections then leave the shared pages alone
         self.blocks = sys.getallocatedblocks()

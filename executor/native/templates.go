@@ -42,16 +42,17 @@ var (
 )
 
 // templates is a language's interpreters to fork from: a bare one, and one for each
-// module of its Preload. Each starts when it is first needed.
+// module of its Preload, with buffered output and without. Each starts when it is
+// first needed.
 type templates struct {
-	command executor.Command
-	file    string
-	logger  *slog.Logger
-	all     []*template // the bare one last
-	latest  atomic.Pointer[template]
+	file   string
+	logger *slog.Logger
+	all    []*template // for each command, the bare one last
+	latest atomic.Pointer[template]
 }
 
 type template struct {
+	command  executor.Command
 	module   string         // empty for the bare one
 	imported *regexp.Regexp // finds the module's import at the top level of a program
 	retryAt  atomic.Int64   // when to try again after it failed to start, in Unix seconds
@@ -69,45 +70,56 @@ func newTemplates(lang executor.Language, imageEnv map[string]string, logger *sl
 		slices.ContainsFunc(startsFromFiles, func(name string) bool { return imageEnv[name]+lang.Env[name] != "" }) {
 		return nil
 	}
-	t := &templates{command: lang.UsualCommand(false), file: lang.File, logger: logger}
-	for _, module := range lang.Preload {
-		pattern := `(?m)^(from[ \t]+|import[ \t]+([\w.]+([ \t]+as[ \t]+\w+)?[ \t]*,[ \t]*)*)` + regexp.QuoteMeta(module) + `\b`
-		t.all = append(t.all, &template{module: module, imported: regexp.MustCompile(pattern)})
+	t := &templates{file: lang.File, logger: logger}
+	for _, buffered := range []bool{true, false} {
+		command := lang.UsualCommand(buffered)
+		for _, module := range lang.Preload {
+			pattern := `(?m)^(from[ \t]+|import[ \t]+([\w.]+([ \t]+as[ \t]+\w+)?[ \t]*,[ \t]*)*)` + regexp.QuoteMeta(module) + `\b`
+			t.all = append(t.all, &template{command: command, module: module, imported: regexp.MustCompile(pattern)})
+		}
+		t.all = append(t.all, &template{command: command})
 	}
-	t.all = append(t.all, new(template))
-	t.latest.Store(t.all[len(t.all)-1])
+	t.latest.Store(t.all[slices.IndexFunc(t.all, func(one *template) bool { return one.module == "" && one.starts(lang.UsualCommand(false)) })])
 	return t
 }
 
-// usual returns the module to fork a waiting sandbox's interpreter with. The next
+// usual returns the template to fork a waiting sandbox's interpreter from. The next
 // program tends to be like the last.
-func (t *templates) usual() string { return t.latest.Load().module }
+func (t *templates) usual() *template { return t.latest.Load() }
 
-// choose returns the module of the template to fork a program from, and false if
-// it needs an interpreter of its own. A module is loaded ahead only for a program
-// that imports it anyway, and that could not make it load differently.
-func (t *templates) choose(cmd executor.Command, files given) (module string, ok bool) {
-	if t == nil || len(files.names) == 0 || files.names[0] != t.file ||
-		!slices.Equal(cmd.Args, t.command.Args) || !maps.Equal(cmd.Env, t.command.Env) {
-		return "", false
+// starts reports whether the template started as a command would. The other limits
+// are kept from outside.
+func (t *template) starts(cmd executor.Command) bool {
+	return cmd.StackBytes == t.command.StackBytes && slices.Equal(cmd.Args, t.command.Args) && maps.Equal(cmd.Env, t.command.Env)
+}
+
+// choose returns the template to fork a program from, or nil if it needs an
+// interpreter of its own. A module is loaded ahead only for a program that imports
+// it anyway, and that could not make it load differently.
+func (t *templates) choose(cmd executor.Command, files given) *template {
+	if t == nil || len(files.names) == 0 || files.names[0] != t.file {
+		return nil
 	}
 	const (
 		longest = 256 << 10    // of the code that is searched
 		zipEnd  = "PK\x05\x06" // the template has already decided that the script is no archive
 	)
 	if len(files.first) > longest || bytes.Contains(files.first, []byte(zipEnd)) || inspectsInterpreter(files.first) {
-		return "", false
+		return nil
 	}
 	plain := !slices.ContainsFunc(files.names[1:], mayShadow) &&
 		bytes.Contains(files.first, []byte("import")) && !steersImports.Match(files.first)
 	for _, candidate := range t.all {
+		if !candidate.starts(cmd) {
+			continue
+		}
 		wanted := candidate.module == "" || plain && bytes.Contains(files.first, []byte(candidate.module)) && candidate.imported.Match(files.first)
 		if wanted && candidate.available() {
 			t.latest.Store(candidate)
-			return candidate.module, true
+			return candidate
 		}
 	}
-	return "", false
+	return nil
 }
 
 // inspectsInterpreter reports whether code may look at the collector, the exit
@@ -124,9 +136,8 @@ func mayShadow(name string) bool {
 
 func (t *template) available() bool { return time.Now().Unix() >= t.retryAt.Load() }
 
-// send passes a request to the template with a module, starting one if need be.
-func (t *templates) send(ctx context.Context, n *nest, module string, data []byte, fds []int) error {
-	one := t.all[slices.IndexFunc(t.all, func(candidate *template) bool { return candidate.module == module })]
+// send passes a request to a template, starting it if need be.
+func (t *templates) send(ctx context.Context, n *nest, one *template, data []byte, fds []int) error {
 	one.mu.Lock()
 	defer one.mu.Unlock()
 	if one.nest != n || one.forks >= templateForks || time.Since(one.started) > templateLife {
@@ -139,7 +150,7 @@ func (t *templates) send(ctx context.Context, n *nest, module string, data []byt
 		if err := t.start(ctx, n, one); err != nil {
 			if ctx.Err() == nil && n.alive() {
 				one.retryAt.Store(time.Now().Add(templateLife).Unix())
-				t.logger.InfoContext(ctx, "programs will start more slowly, for want of a template", "module", module, "error", err)
+				t.logger.InfoContext(ctx, "programs will start more slowly, for want of a template", "module", one.module, "error", err)
 			}
 			return err
 		}
@@ -153,7 +164,7 @@ func (t *templates) send(ctx context.Context, n *nest, module string, data []byt
 }
 
 func (t *templates) start(ctx context.Context, n *nest, one *template) error {
-	launch := nursery.Launch{Args: t.command.Args, Env: maps.Clone(t.command.Env), Template: true}
+	launch := nursery.Launch{Args: one.command.Args, Env: maps.Clone(one.command.Env), StackBytes: one.command.StackBytes, Template: true}
 	launch.Env["PYTHONPATH"] = nursery.HookDir
 	p, err := spawn(ctx, func(p *process, fds []int) error {
 		if err := p.control.send(fmt.Appendf(nil, "%d %d %d %s", n.setup.Gate, n.setup.LastCapability, nursery.PendingSignals, one.module)); err != nil {

@@ -78,6 +78,7 @@ func TestAForkedProgramCannotTell(t *testing.T) {
 		"signals":          "import signal\nprint([signal.getsignal(s) for s in range(1, 32)])",
 		"thread":           "import numpy, threading\nprint(threading.get_native_id() == threading.main_thread().native_id)",
 		"hidden imports":   "import ctypes, gc, resource, select, socket, atexit\nprint(ctypes.pointer(ctypes.c_int(3))[0], socket.socketpair()[0].family)",
+		"lost buffer":      "import os\nprint('lost')\nos._exit(0)",
 		"exception":        "def f(): 1 / 0\nf()",
 		"syntax error":     "x = (",
 		"interrupt":        "raise KeyboardInterrupt",
@@ -106,6 +107,7 @@ func TestAForkedProgramCannotTell(t *testing.T) {
 		"set-up of numpy":  "import os\nos.environ['OPENBLAS_VERBOSE'] = '2'\nimport numpy",
 	} {
 		programs[name] = jobs.Job{Code: code}
+		programs[name+", buffered"] = jobs.Job{Code: code, Buffered: true}
 	}
 	for name, job := range programs {
 		t.Run(name, func(t *testing.T) {
@@ -128,6 +130,15 @@ func orElse[T any](p *T, otherwise T) *T {
 		return &otherwise
 	}
 	return p
+}
+
+func TestBufferedJobsAreForkedWhateverTheirLimits(t *testing.T) {
+	p := startPython(t, Config{})
+	usual := p.run(t, jobs.Job{Code: seed, Buffered: true})
+	other := p.run(t, jobs.Job{Code: seed, Buffered: true, Limits: jobs.Limits{TimeoutMS: 99_000, CPUMS: 9000, OutputBytes: 99, MemoryMB: 99}})
+	if usual.Stdout == "" || usual.Stdout != other.Stdout {
+		t.Errorf("the seeds are %q and %q, want one template's", usual.Stdout, other.Stdout)
+	}
 }
 
 func TestForksShareNoRandomState(t *testing.T) {
@@ -180,6 +191,9 @@ func TestAModuleThatCannotBePreloadedIsImportedAsUsual(t *testing.T) {
 		}
 		if got := p.prints(t, "import this"); !strings.HasPrefix(got, "The Zen of Python") {
 			t.Errorf("got %q", got)
+		}
+		if got := p.run(t, jobs.Job{Code: "print('first')\nimport this", Buffered: true}); !strings.HasPrefix(got.Stdout, "first\nThe Zen") {
+			t.Errorf("buffered, got %q", got.Stdout)
 		}
 	}
 }

@@ -6,7 +6,9 @@
 //	Setup                       Ready
 //	(File Data*)* Sync          Synced | Fault
 //	Get                         (File Data* | Omitted)* (Synced | Fault)
+//	Clear                       Synced | Fault
 //	Run Stdin* StdinEnd Kill?   (Stdout | Stderr | Credit | Usage)* (Exit | Fault)
+//	HostCPU, during a run
 //
 // The guest exits when the pipe closes.
 package wire
@@ -36,6 +38,8 @@ const (
 	KindStdinEnd                 // no more standard input
 	KindKill                     // stop the program now
 	KindGet                      // [Get]
+	KindClear                    // remove what programs have left
+	KindHostCPU                  // [HostCPU]
 
 	KindReady   // [Ready]
 	KindSynced  // the step is done
@@ -157,7 +161,7 @@ func (w *Writer) Send(kind Kind, payload []byte) error {
 }
 
 // Encode returns the payload for a message.
-func Encode[M Setup | Ready | Entry | Get | Omission | Run | Usage | Exit | Fault](message M) []byte {
+func Encode[M Setup | Ready | Entry | Get | Omission | Run | HostCPU | Usage | Exit | Fault](message M) []byte {
 	payload, err := json.Marshal(message)
 	if err != nil {
 		panic(err) // the messages hold only strings, integers and booleans

@@ -62,12 +62,20 @@ type Run struct {
 	Timeout     time.Duration
 	CPUTime     time.Duration // zero for no limit
 	OutputBytes int64         // the guest sends one byte more, if there is one
+	StackBytes  int64         // zero for the guest's own limit
+}
+
+// HostCPU tells a guest under gVisor what CPU time the host has given its sandbox.
+type HostCPU struct {
+	Total time.Duration
 }
 
 // Usage is what a program and its children have taken.
 type Usage struct {
 	Wall, CPU  time.Duration
 	PeakMemory int64
+	// Credit is how far its timeout has been extended for want of a CPU.
+	Credit time.Duration
 }
 
 // Limit names the limit for which the guest stopped a program.
@@ -78,6 +86,8 @@ const (
 	WallLimit   Limit = "wall"
 	CPULimit    Limit = "cpu"
 	MemoryLimit Limit = "memory"
+	// Starved is the wall limit, for a program that is still owed time.
+	Starved Limit = "starved"
 )
 
 // Exit says that a program has ended, with all its processes and output.

@@ -78,6 +78,23 @@ func (c *Child) Limit(resource int, limit unix.Rlimit) {
 	c.Do(unix.SYS_PRLIMIT64, 0, uintptr(resource), Pointer(c, &limit))
 }
 
+// Stack adds a change to the stack's limit, unless size is zero. Only the soft limit
+// changes, because programs commonly raise it, and the memory limit holds them anyway.
+func (c *Child) Stack(size int64) error {
+	if size == 0 {
+		return nil
+	}
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_STACK, &limit); err != nil {
+		return fmt.Errorf("read the stack's limit: %w", err)
+	}
+	if limit.Cur = uint64(size); limit.Cur > limit.Max {
+		return fmt.Errorf("the node's hard limit on stacks (ulimit -Hs) is under the job's %d MiB", size>>20)
+	}
+	c.Limit(unix.RLIMIT_STACK, limit)
+	return nil
+}
+
 // Action is what a signal does.
 type Action uint64
 

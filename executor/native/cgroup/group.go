@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -127,6 +129,20 @@ func (g *Group) CPU() (time.Duration, error) {
 	}
 	n, err := b.number(g.name+"/cpuacct.usage", "")
 	return time.Duration(n), err
+}
+
+// Threads returns the ids of the group's threads, or [errors.ErrUnsupported] if
+// their CPU time is not counted.
+func (g *Group) Threads() ([]string, error) {
+	b, file := g.tree.serving[limitCPUTime], "tasks"
+	if b == nil {
+		return nil, errors.ErrUnsupported
+	}
+	if g.tree.v2 {
+		file = "cgroup.threads"
+	}
+	list, err := os.ReadFile(filepath.Join(b.path, g.name, file))
+	return strings.Fields(string(list)), err
 }
 
 // Remove kills any process still in the group and removes it, waiting for them

@@ -31,6 +31,11 @@ func (n *nursery) launch(_ []byte, fds []int) error {
 	defer c.Release()
 	c.Do(unix.SYS_SETSID)
 	c.Streams([3]int(fds[StdinAt:]))
+	// The kernel leaves room for the stack as it executes a program, and libc then
+	// sizes threads by it. So a template has the limit from its start.
+	if err := c.Stack(launch.StackBytes); err != nil {
+		return err
+	}
 	if launch.Template {
 		return n.launchTemplate(&c, launch, fds[ControlAt])
 	}

@@ -15,7 +15,7 @@ import (
 const Command = "nursery"
 
 // Version changes whenever anything in this file does.
-const Version = 1
+const Version = 2
 
 // The nursery reads its [Setup] as JSON from standard input, and requests from two
 // sockets of type SOCK_SEQPACKET. Each says [Ready] once it is served.
@@ -76,6 +76,8 @@ const HookDir = "/tmp/hook"
 type Launch struct {
 	Args []string
 	Env  map[string]string
+	// StackBytes, if it is not zero, is set as RLIMIT_STACK.
+	StackBytes int64
 	// Template is set for an interpreter that stays outside every sandbox.
 	Template bool
 	// Processes, if it is not zero, is set as RLIMIT_NPROC, for want of a cgroup.

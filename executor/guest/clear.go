@@ -1,0 +1,74 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
+	"github.com/mayfly-fleet/mayfly/executor/internal/workspace"
+)
+
+// clear removes what outlives a program's processes. Message queues are not among
+// that, because a program can make none.
+func (g *guest) clear() error {
+	for folder := range interior.Writable(0) {
+		if err := workspace.Empty(folder); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(sharedMemory.removeAll(), semaphores.removeAll()); err != nil {
+		return err
+	}
+	return g.kernel.awaitRelease()
+}
+
+// ipcKind is a kind of System V object. The numbers are the same on amd64 and arm64.
+type ipcKind struct {
+	name    string
+	control func(id, command uintptr, buffer *ipcBuffer) (uintptr, unix.Errno)
+	info    uintptr // the command that counts them
+	countAt int     // where in its answer
+	statAny uintptr // the command that turns an index into an id
+}
+
+type ipcBuffer [64]int32
+
+var (
+	sharedMemory = ipcKind{name: "shared memory", info: 14, countAt: 0, statAny: 15,
+		control: func(id, command uintptr, buffer *ipcBuffer) (uintptr, unix.Errno) {
+			result, _, errno := unix.Syscall(unix.SYS_SHMCTL, id, command, uintptr(unsafe.Pointer(buffer)))
+			return result, errno
+		}}
+	semaphores = ipcKind{name: "semaphores", info: 19, countAt: 7, statAny: 20,
+		control: func(id, command uintptr, buffer *ipcBuffer) (uintptr, unix.Errno) {
+			result, _, errno := unix.Syscall6(unix.SYS_SEMCTL, id, 0, command, uintptr(unsafe.Pointer(buffer)), 0, 0)
+			return result, errno
+		}}
+)
+
+func (k ipcKind) removeAll() error {
+	const indexes = 1 << 15 // all that Linux has
+	var buffer ipcBuffer
+	if _, errno := k.control(0, k.info, &buffer); errno != 0 {
+		return fmt.Errorf("count System V %s: %w", k.name, errno)
+	}
+	left := buffer[k.countAt]
+	for index := uintptr(0); left > 0 && index < indexes; index++ {
+		id, errno := k.control(index, k.statAny, &buffer)
+		if errno != 0 {
+			id = index // gVisor lacks the command for memory, and counts its ids up from one
+		}
+		if _, errno := k.control(id, unix.IPC_RMID, &buffer); errno == 0 {
+			left--
+		}
+	}
+	if left > 0 {
+		return fmt.Errorf("cannot remove all System V %s", k.name)
+	}
+	return nil
+}
