@@ -4,14 +4,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/mayfly-fleet/mayfly/internal/batch"
 	"github.com/mayfly-fleet/mayfly/internal/input"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
+
+// maxNamedExtras bounds the different extra members that a batch mentions.
+const maxNamedExtras = 16
 
 // jobFile is the [batch.Work] of a file with a job in each record.
 type jobFile struct {
@@ -20,7 +26,8 @@ type jobFile struct {
 	defaults jobFlags
 	uses     func(languages ...string)
 
-	tested, passed int // verdicts of jobs with tests
+	tested, passed int      // verdicts of jobs with tests
+	named          []string // the extras that the user has been told of
 }
 
 // resultRow is the row of a job that the fleet has a result for.
@@ -29,6 +36,7 @@ type resultRow struct {
 	jobs.Result
 	// RetriedAs names the job that took the place of one whose line gave its id.
 	RetriedAs string `json:"retried_as,omitempty"`
+	Extra     extras `json:"extra,omitempty"`
 }
 
 // reasonRow is the row of any other.
@@ -38,6 +46,7 @@ type reasonRow struct {
 	Status jobs.Status       `json:"status"`
 	Reason string            `json:"reason"`
 	Labels map[string]string `json:"labels,omitempty"`
+	Extra  extras            `json:"extra,omitempty"`
 }
 
 func (f *jobFile) survey(record input.Record) {
@@ -50,33 +59,39 @@ func (f *jobFile) survey(record input.Record) {
 }
 
 func (f *jobFile) job(_ context.Context, item batch.Item) (*jobs.Job, error) {
-	job, err := jobs.Decode(item.Data)
-	if err != nil {
-		return nil, batch.Reject(err)
+	var line jobLine
+	if err := jobs.Unmarshal(item.Data, &line); err != nil {
+		return nil, err
 	}
-	f.defaults.fill(job)
-	return job, job.Validate()
+	if err := line.checkExtras(); err != nil {
+		return nil, err
+	}
+	f.defaults.fill(&line.Job)
+	return &line.Job, line.Validate()
 }
 
-func (f *jobFile) row(item batch.Item, job *jobs.Job, result *jobs.Result) ([]byte, error) {
+func (f *jobFile) row(item batch.Item, _ *jobs.Job, result *jobs.Result) ([]byte, error) {
+	var line jobLine
+	_ = jobs.Unmarshal(item.Data, &line) // a bad line gives what it can, and result says what is wrong
+	id := cmp.Or(line.ID, result.ID)
+	maps.DeleteFunc(line.Extra, func(_ string, value jsontext.Value) bool { return !value.IsValid() })
 	if result.Session == "" {
-		if job == nil { // it may be valid enough to have a name
-			job, _ = jobs.Decode(item.Data)
-		}
-		job = cmp.Or(job, &jobs.Job{})
-		return jsonLine(reasonRow{item.Line, cmp.Or(job.ID, result.ID), result.Status, result.Reason, job.Labels})
+		f.defaults.fill(&line.Job)
+		return jsonLine(reasonRow{item.Line, id, result.Status, result.Reason, line.Labels, line.Extra})
 	}
-	row := resultRow{Line: item.Line, Result: *result}
-	if job.ID != "" && job.ID != result.ID {
-		row.ID, row.RetriedAs = job.ID, result.ID
+	row := resultRow{Line: item.Line, Result: *result, Extra: line.Extra}
+	if id != result.ID {
+		row.ID, row.RetriedAs = id, result.ID
 	}
 	return jsonLine(row)
 }
 
+// each says what a reader of the summary alone would miss.
 func (f *jobFile) each(row batch.Row) error {
 	var r struct {
 		Reason string `json:"reason"`
 		Passed *bool  `json:"passed"`
+		Extra  extras `json:"extra"`
 	}
 	if err := json.Unmarshal(row.JSON, &r); err != nil {
 		return err
@@ -84,12 +99,19 @@ func (f *jobFile) each(row batch.Row) error {
 	switch {
 	case row.Status == batch.Invalid:
 		f.con.sayf("%s, line %d: %s", f.name, row.Line, r.Reason)
+		return nil
 	case row.Status == jobs.FleetError:
 		f.con.sayf("%s, line %d: %s: %s", f.name, row.Line, row.Status, r.Reason)
 	case r.Passed != nil:
 		f.tested++
 		if row.Passed {
 			f.passed++
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Extra)) {
+		if !row.Resumed && len(f.named) < maxNamedExtras && !slices.Contains(f.named, name) {
+			f.named = append(f.named, name)
+			f.con.sayf(`%s, line %d: %.64q is no field of a job, and is only copied to "extra" in the row`, f.name, row.Line, name)
 		}
 	}
 	return nil

@@ -8,11 +8,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/internal/batch"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -49,7 +52,7 @@ func TestBatchKeepsOrderAndGoesOnAfterBadLines(t *testing.T) {
 		}
 		return echo(job, h)
 	})
-	got := mayfly(t.Context(), lines("slow")+"{oops\n\n"+`{"code":"x","cdoe":1}`+"\n"+lines("refused", "last"), "batch", "-", flag, "--parallel=2")
+	got := mayfly(t.Context(), lines("slow")+"{oops\n\n"+`{"cdoe":"x"}`+"\n"+lines("refused", "last"), "batch", "-", flag, "--parallel=2")
 	want := []string{"1 ok slow", "2 invalid", "4 invalid", "5 invalid", "6 ok last"}
 	if diff := cmp.Diff(want, rowsOf(t, got.stdout)); diff != "" || got.code != 1 {
 		t.Errorf("exit code %d: %s", got.code, diff)
@@ -117,6 +120,8 @@ func TestBatchDestroysNothingByMistake(t *testing.T) {
 		{in, flag, "--out", out},
 		{in + ".missing", flag, "--out", out, "--restart"},
 		{write(t, "zip", "PK\x03\x04"), flag, "--out", out, "--restart"},
+		{in, flag, "--out", out, "--restart", "--junit", in},
+		{in, flag, "--out", out, "--restart", "--junit", out},
 		{in, "--server=nowhere", "--out", out, "--restart"},
 	} {
 		got := mayfly(t.Context(), "", append([]string{"batch"}, args...)...)
@@ -130,4 +135,96 @@ func TestBatchDestroysNothingByMistake(t *testing.T) {
 	if results, _ := os.ReadFile(out); got.code != 0 || !slices.Equal(rowsOf(t, string(results)), []string{"1 ok a"}) {
 		t.Errorf("%+v left %q", got, results)
 	}
+}
+
+func TestBatchKeepsExtraFieldsUnlessTheyMayBeMeant(t *testing.T) {
+	flag := server(t, echo)
+	for member, meant := range map[string]string{
+		`"task_id":"a/1"`: "", `"idx":"7"`: "", `"label":1`: "", `"mode":"x"`: "", `"test":"assert f()"`: "",
+		`"output":"3"`: "", `"big":12345678901234567890`: "",
+		`"isolaton":"vm"`: "isolation", `"stdni":"1"`: "stdin", `"Language":"bash"`: "language", `"failFast":true`: "fail_fast",
+		`"limit":{"pids":1}`: "limits", `"timeout":5`: "limits.timeout_ms", `"memory_mb":64`: "limits.memory_mb",
+	} {
+		got := mayfly(t.Context(), `{"code":"x",`+member+`}`, "batch", "-", flag)
+		name, _, _ := strings.Cut(member, ":")
+		code, says := 0, "line 1: "+name+" is no field of a job"
+		if meant != "" {
+			code, says = 1, "unknown field; write "+meant+" if"
+		}
+		if got.code != code || !strings.Contains(got.stderr, says) || !strings.Contains(got.stdout, `"extra":{`+member+`}`) {
+			t.Errorf("%s: want %q, got %+v", member, says, got)
+		}
+	}
+	got := mayfly(t.Context(), `{"code":"x","limits":{"speed":1}}`+"\n"+`{"code":"x","note":[1,`+"\n"+`{"code":"x","a":1,"a":2}`, "batch", "-", flag)
+	if !slices.Equal(rowsOf(t, got.stdout), []string{"1 invalid", "2 invalid", "3 invalid"}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestBatchJudgesByTestsAndNamesAReplacedJob(t *testing.T) {
+	flag := server(t, func(job *jobs.Job, _ http.Header) any {
+		switch {
+		case job.ID == "mine":
+			return &jobs.Result{Status: jobs.FleetError}
+		case job.Code == "typo":
+			return &jobs.Result{Status: jobs.CompileError, Stderr: "expected ;"}
+		}
+		right := job.Code == "right" && job.Limits.StackMB == 512
+		return &jobs.Result{Status: jobs.OK, Passed: &right, Tests: []jobs.TestResult{{Passed: right, Step: jobs.Step{Status: jobs.OK}}}}
+	})
+	report := write(t, "report.xml", "")
+	got := mayfly(t.Context(), `{"id":"mine","code":"right"}`+"\n"+lines("wrong", "typo"), "batch", "-", flag, "--junit", report, "--stack=512MiB")
+	xml, _ := os.ReadFile(report)
+	all := got.stdout + got.stderr + string(xml)
+	for _, want := range []string{
+		`{"line":1,"id":"mine"`, `"retried_as":"`, "1 of 2 jobs with tests passed", "1 job replaced",
+		`tests="3" failures="2" errors="0"`, "test 1 did not pass", "<system-err>expected ;",
+	} {
+		if got.code != 0 || !strings.Contains(all, want) {
+			t.Errorf("exit code %d; want %q in %s", got.code, want, all)
+		}
+	}
+}
+
+func TestBatchResumesOnlyUnderFlagsThatLeaveVerdictsAlone(t *testing.T) {
+	flag := server(t, echo)
+	in, out := write(t, "jobs", lines("a")), write(t, "results", "")
+	for _, step := range []struct{ flag, says string }{
+		{"--parallel=1", "1 job in"},
+		{"--deadline=1h", "nothing was left to run"},
+		{"--timeout=1s", "other settings"},
+		{"--restart", "1 job in"},
+	} {
+		if got := mayfly(t.Context(), "", "batch", in, flag, "--out", out, step.flag); !strings.Contains(got.stderr, step.says) {
+			t.Errorf("%s: want %q, got %+v", step.flag, step.says, got)
+		}
+	}
+}
+
+func TestProgressCountsOnlyThisRunInItsRate(t *testing.T) {
+	ok := map[jobs.Status]int{jobs.OK: 60}
+	for want, sum := range map[string]batch.Summary{
+		"60 of 100 done (60%), 2.0 a second, 20s left: 60 ok": {Total: 100, Done: 60, Resumed: 40, ByStatus: ok, Elapsed: 10 * time.Second},
+		"60 of 100 done (60%): 60 ok":                         {Total: 100, Done: 60, Resumed: 60, ByStatus: ok, Elapsed: time.Second},
+		"60 done, 6.0 a second: 60 ok":                        {Done: 60, ByStatus: ok, Elapsed: 10 * time.Second},
+	} {
+		if got := progress(sum); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestALogGetsProgressAtAFallingRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		start := time.Now()
+		stop := showProgress(newConsole(&log), func() batch.Summary {
+			return batch.Summary{Total: 2, Done: 1, Elapsed: time.Since(start)}
+		}, "", true)
+		<-time.After(time.Hour)
+		stop()
+		if n := strings.Count(log.String(), "\n"); n < 60 || n > 80 || !strings.HasPrefix(log.String(), "mayfly: 1 of 2 done (50%), 0.1 a second, 10s left\n") {
+			t.Errorf("%d lines in an hour: %s", n, log.String())
+		}
+	})
 }
