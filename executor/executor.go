@@ -44,11 +44,11 @@ type Config struct {
 // Executor runs jobs. It is safe for concurrent use, and does not limit how
 // many run at once.
 type Executor struct {
-	backend   Backend
-	node      Node
-	offers    map[string]*offer // by language; jobs get theirs from [Executor.language]
-	pool      *pool
-	log       *slog.Logger
+	backend Backend
+	node    Node
+	offers  map[string]*offer // by language; jobs get theirs from [Executor.language]
+	pool    *pool
+	log     *slog.Logger
 }
 
 // Info describes what an executor offers.
