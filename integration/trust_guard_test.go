@@ -89,7 +89,7 @@ func (g *guard) streams(t *testing.T) string {
 			t.Fatalf("a write that must be turned down gives %v", err)
 		}
 	}
-	for _, name := range []string{queue.LogStream, queue.LaneStream, queue.StateStream} {
+	for _, name := range []string{queue.LogStream, queue.LaneStream, queue.StateStream, queue.BlobStream} {
 		stream := must(g.js.Stream(t.Context(), name))
 		info := stream.CachedInfo()
 		_, err := stream.Consumer(t.Context(), "mine")
@@ -118,7 +118,7 @@ func (g *guard) refused(t *testing.T, what string, do func() error) {
 
 func (g *guard) publishing(t *testing.T) {
 	requests := map[string]string{
-		"mayfly.roll.dispatcher": "", "mayfly.roll.call": "", "_INBOX_mayfly.dispatcher.any": "",
+		"mayfly.roll.dispatcher": "", "mayfly.roll.call": "", "_INBOX_mayfly.dispatcher.any": "", "mayfly.blob._.0.head": "",
 		"$JS.API.STREAM.CREATE.MINE":                     `{"name":"MINE","subjects":["mine"]}`,
 		"$JS.API.CONSUMER.DELETE.MAYFLY_LANES." + g.lane: "",
 		"$JS.API.CONSUMER.PAUSE.MAYFLY_LANES." + g.lane:  `{"pause_until":"2999-01-01T00:00:00Z"}`,

@@ -110,10 +110,11 @@ func (c *call) readJSON() ([]byte, error) {
 		if size < 0 {
 			size = jobs.MaxRequestBytes
 		}
-		if err := c.hold(size); err != nil {
+		err = c.hold(size)
+		c.readBy(transferDeadline(size)) // a refusal reads the body too
+		if err != nil {
 			return nil, err
 		}
-		c.readBy(transferDeadline(size))
 		body.Grow(int(max(c.ContentLength, 0)))
 		_, err = body.ReadFrom(io.LimitReader(c.Body, jobs.MaxRequestBytes+1-int64(body.Len())))
 	}

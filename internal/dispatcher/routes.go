@@ -118,7 +118,7 @@ func (r route) checkQuery(request *http.Request) error {
 		}
 	}
 	if err != nil && r.trainer { // what is at fault may be a token
-		return refuse(http.StatusBadRequest, "query: takes only token, session and policy, each percent-encoded, and the token only once")
+		return refuse(http.StatusBadRequest, "query: takes only token, session and policy, each percent-encoded")
 	}
 	return err
 }

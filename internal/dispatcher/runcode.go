@@ -19,6 +19,9 @@ const (
 	// It covers withdrawTime, and the way there and back.
 	answerMargin = 1500 * time.Millisecond
 	withdrawTime = 500 * time.Millisecond
+	// maxHolding is how long a large call keeps its share of the bytes in flight from
+	// others while it waits to be accepted.
+	maxHolding = 30 * time.Second
 	// statusHungUp is what metrics count for a client that left, as nginx does.
 	statusHungUp = 499
 )
@@ -29,11 +32,7 @@ var errStopping = refuse(http.StatusServiceUnavailable, "the dispatcher is shutt
 // behind.
 func (d *Dispatcher) runCode(c *call) (*api.RunCodeAnswer, error) {
 	arrived, client := time.Now(), c.Context()
-	body, err := c.readJSON()
-	if err != nil {
-		return nil, err
-	}
-	asked, err := fusion.Decode(body)
+	asked, err := c.readRunCode()
 	if err != nil {
 		return nil, err
 	}
@@ -62,6 +61,19 @@ func (d *Dispatcher) runCode(c *call) (*api.RunCodeAnswer, error) {
 	default:
 		return nil, refuse(http.StatusGatewayTimeout, "job %s ended as %s: %s", result.ID, result.Status, result.Reason)
 	}
+}
+
+// readRunCode cannot know the client's deadline yet, so it keeps to the nearest
+// that there is.
+func (c *call) readRunCode() (*fusion.Request, error) {
+	ctx, cancel := context.WithTimeout(c.Context(), fusion.ClientGrace-answerMargin)
+	defer cancel()
+	c.Request = c.WithContext(ctx)
+	body, err := c.readJSON()
+	if err != nil {
+		return nil, err
+	}
+	return fusion.Decode(body)
 }
 
 // jobFor returns the job that a call of /run_code stands for. It must start while
@@ -138,7 +150,11 @@ func (d *Dispatcher) runToEnd(c *call, job *jobs.Job, request *audit.Request) (*
 // last obstacle. A refusal is not passed on sooner, because the client would spend
 // its few retries on the same one.
 func (d *Dispatcher) acceptPatiently(ctx context.Context, c *call, job *jobs.Job, request *audit.Request) error {
-	ctx, cancel := context.WithDeadline(ctx, job.Deadline)
+	patience := time.Until(job.Deadline)
+	if c.held > 0 {
+		patience = min(patience, maxHolding)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	key := queue.Key{Tenant: c.tenant, ID: job.ID}
 	for {

@@ -19,8 +19,8 @@ import (
 
 const (
 	defaultTimeout = 10 * time.Second
-	// clientGrace is how much longer than its two timeouts a client waits.
-	clientGrace = 10 * time.Second
+	// ClientGrace is how much longer than its two timeouts a client waits.
+	ClientGrace = 10 * time.Second
 )
 
 // aliases are SandboxFusion's names for languages that jobs call otherwise.
@@ -65,7 +65,7 @@ func (r *Request) Language(offered func(name string) bool) string {
 
 // Patience returns how long the client waits for its answer.
 func (r *Request) Patience() time.Duration {
-	return duration(r.doc.CompileTimeout) + duration(r.doc.RunTimeout) + clientGrace
+	return duration(r.doc.CompileTimeout) + duration(r.doc.RunTimeout) + ClientGrace
 }
 
 // duration rounds up to a millisecond. It stops well short of overflowing, and
