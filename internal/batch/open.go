@@ -104,13 +104,7 @@ func (r *Run) openRows() (err error) {
 func (r *Run) Resumable() bool { return r.out != nil && !r.work.Input.Once }
 
 // Idle reports whether it is known that no job is left to run.
-func (r *Run) Idle() bool {
-	left := r.sum.Total
-	if r.out != nil {
-		left -= r.out.kept + len(r.out.journal.rows)
-	}
-	return left == 0 && !r.work.Input.Once
-}
+func (r *Run) Idle() bool { return r.sum.Resumed == r.sum.Total && !r.work.Input.Once }
 
 // Summary may be called at any time, from any goroutine.
 func (r *Run) Summary() Summary {

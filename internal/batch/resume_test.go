@@ -69,6 +69,18 @@ func TestResumeRunsOnlyWhatWasUnfinished(t *testing.T) {
 	}
 }
 
+func TestEarlierVerdictsCountFromTheStart(t *testing.T) {
+	options := toFile(t)
+	interrupt(t, options, &fleet{})
+	run, err := Open(t.Context(), words("a slow c d"), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if sum := run.Summary(); sum.Total != 4 || sum.Done != 3 || sum.Resumed != 3 || sum.Passed != 3 || run.Close() != nil {
+		t.Errorf("got %+v", sum)
+	}
+}
+
 func TestResumeTakesResultsThatOnlyTheServerHas(t *testing.T) {
 	options, f := toFile(t), &fleet{}
 	_, journal := interrupt(t, options, f)
@@ -84,7 +96,7 @@ func TestResumeAfterACutAtAnyByte(t *testing.T) {
 	_, journal := interrupt(t, options, &fleet{})
 	mustDo(t, words("a slow c d"), options, &fleet{})
 	output, first := read(options.Out), strings.Index(journal, "\n")+1
-	for cut := 0; cut <= len(output); cut += 1 + cut%5 {
+	for cut := 0; cut <= len(output); cut++ {
 		write(t, options.Out, output[:cut])
 		write(t, options.Out+JournalSuffix, journal[:first+cut%(len(journal)-first)])
 		f := &fleet{}

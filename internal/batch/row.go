@@ -56,17 +56,20 @@ func headerOf(row []byte) (h header, err error) {
 	return h, nil
 }
 
+func (h header) passed() bool {
+	if h.Passed == nil {
+		return h.Status == jobs.OK
+	}
+	return *h.Passed && h.Status.Verdict()
+}
+
 // parseRow describes the row of the record on a line.
 func parseRow(line int, data []byte) (Row, error) {
 	h, err := headerOf(data)
 	if err != nil {
 		return Row{}, fmt.Errorf("the row for line %d: %w", line, err)
 	}
-	passed := h.Status == jobs.OK
-	if h.Passed != nil {
-		passed = *h.Passed && h.Status.Verdict()
-	}
-	return Row{Line: line, Status: h.Status, Passed: passed, JSON: data}, nil
+	return Row{Line: line, Status: h.Status, Passed: h.passed(), JSON: data}, nil
 }
 
 // seal ends the line of a JSON object that has members, adding key if there is one.

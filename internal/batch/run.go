@@ -29,7 +29,7 @@ func (r *Run) Do(ctx context.Context, fleet Fleet) (err error) {
 			err = errors.Join(err, r.junit.write(r.Summary(), err))
 		}
 	}()
-	if r.out != nil && !r.Idle() {
+	if r.out != nil && (r.work.Input.Once || r.out.kept < r.sum.Total) {
 		if err := r.out.prepare(); err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (r *Run) feed(ctx context.Context, rows *window, work func(Item) outcome) e
 			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 				return err
 			}
-			row, err := r.resume(item, data)
+			row, err := resumed(item, data)
 			if err != nil {
 				return err
 			}
@@ -122,18 +122,11 @@ func (r *Run) feed(ctx context.Context, rows *window, work func(Item) outcome) e
 
 func errChanged(in Input) error { return fmt.Errorf("%s changed while it was being run", in.Name) }
 
-// resume counts a verdict that an earlier run left.
-func (r *Run) resume(item Item, data []byte) (Row, error) {
+// resumed describes a verdict that an earlier run left. The survey has counted it.
+func resumed(item Item, data []byte) (Row, error) {
 	row, err := parseRow(item.Line, data)
-	if err != nil {
-		return row, err
-	}
 	row.Resumed = true
-	r.update(func(sum *Summary) {
-		sum.count(row)
-		sum.Resumed++
-	})
-	return row, nil
+	return row, err
 }
 
 // settle returns an item's outcome, and an error too if the run should stop.
@@ -145,7 +138,7 @@ func (r *Run) settle(ctx context.Context, t *task) (outcome, error) {
 		if data, err := r.out.journal.row(t.item.Index); err != nil {
 			return outcome{missing: true}, err
 		} else if data != nil {
-			row, err := r.resume(t.item, data)
+			row, err := resumed(t.item, data)
 			return outcome{row, err != nil}, err
 		}
 	}
@@ -166,7 +159,7 @@ func (r *Run) settle(ctx context.Context, t *task) (outcome, error) {
 		return outcome{missing: true}, err
 	}
 	r.update(func(sum *Summary) {
-		sum.count(row)
+		sum.count(row.Status, row.Passed)
 		sum.Retried += t.retried
 		if t.earlier {
 			sum.Earlier++
@@ -198,10 +191,10 @@ func (r *Run) update(change func(*Summary)) {
 	change(&r.sum)
 }
 
-func (s *Summary) count(row Row) {
+func (s *Summary) count(status jobs.Status, passed bool) {
 	s.Done++
-	s.ByStatus[row.Status]++
-	if row.Passed {
+	s.ByStatus[status]++
+	if passed {
 		s.Passed++
 	}
 }

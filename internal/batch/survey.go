@@ -8,8 +8,8 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/input"
 )
 
-// survey reads the whole input before anything runs or is written. It counts the
-// records, and holds each against what earlier runs left for it.
+// survey reads the whole input before anything runs or is written. It holds each
+// record against what earlier runs left for it, and counts both.
 func (r *Run) survey(ctx context.Context) error {
 	in, resuming := r.work.Input, r.out != nil && !r.out.restart
 	if in.Once {
@@ -31,8 +31,13 @@ func (r *Run) survey(ctx context.Context) error {
 		case err != nil:
 			return fmt.Errorf("%s: %w", in.Name, err)
 		case resuming:
-			if err := earlier.match(r.sum.Total, record); err != nil {
+			left, err := earlier.match(r.sum.Total, record)
+			if err != nil {
 				return err
+			}
+			if left.Status.Verdict() {
+				r.sum.count(left.Status, left.passed())
+				r.sum.Resumed++
 			}
 		}
 		if r.work.Survey != nil {
@@ -60,40 +65,41 @@ type matcher struct {
 	mended error
 }
 
-func (m *matcher) match(index int, record input.Record) error {
-	written, err := m.nextRow()
-	if err == nil && written != nil {
-		err = m.compare(*written, record)
+// match returns what earlier runs left for a record, which is zero if nothing.
+func (m *matcher) match(index int, record input.Record) (left header, err error) {
+	if left, err = m.nextRow(); err != nil {
+		return left, err
 	}
-	if err != nil {
-		return err
+	if left.Key != "" {
+		if err := m.compare(left, record); err != nil {
+			return left, err
+		}
 	}
-	row, err := m.out.journal.row(index)
-	if err != nil || row == nil {
-		return err
+	saved, err := m.out.journal.row(index)
+	if err != nil || saved == nil {
+		return left, err
 	}
-	saved, err := headerOf(row)
-	if err != nil {
-		return err
+	if left, err = headerOf(saved); err != nil {
+		return left, err
 	}
-	return m.compare(saved, record)
+	return left, m.compare(left, record)
 }
 
-// nextRow returns nil at the end, and for a last line that a crash has torn.
-func (m *matcher) nextRow() (*header, error) {
+// nextRow returns zero at the end, and for a last line that a crash has torn.
+func (m *matcher) nextRow() (header, error) {
 	line, err, ok := m.next()
 	if err != nil || !ok {
-		return nil, err
+		return header{}, err
 	}
 	m.rows++
 	h, err := headerOf(line)
 	switch {
 	case err == nil && h.Key != "":
-		return &h, nil
+		return h, nil
 	case !whole(line) && (m.rows > 1 || m.out.resumed) && (line[0] == '{' || line[0] == 0):
-		return nil, nil // a power cut can leave zeros
+		return header{}, nil // a power cut can leave zeros
 	default:
-		return nil, m.out.refuse("its line %d is not a row that a run wrote there", m.rows)
+		return header{}, m.out.refuse("its line %d is not a row that a run wrote there", m.rows)
 	}
 }
 
@@ -121,7 +127,7 @@ func (m *matcher) end(total int) error {
 	if err != nil {
 		return err
 	}
-	longer := extra != nil
+	longer := extra.Key != ""
 	for index := range m.out.journal.rows {
 		longer = longer || index >= total
 	}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"runtime"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,8 @@ import (
 )
 
 const (
-	defaultParallel = 64
+	// minParallel is the default of --parallel on a machine with few cores.
+	minParallel = 64
 	// maxLanguages bounds what useLanguages keeps. With more, a fleet starts all of its own.
 	maxLanguages = 64
 )
@@ -41,7 +43,7 @@ func (f *batchFlags) register(flags *pflag.FlagSet, out string) {
 	flags.StringVarP(&f.out, "out", "o", out, "`file` for the results, from which a stopped run resumes; - is standard output")
 	flags.BoolVar(&f.restart, "restart", false, "discard what --out holds, and run everything again")
 	flags.StringVar(&f.junit, "junit", "", "also write a JUnit XML report to this `file`")
-	flags.IntVar(&f.parallel, "parallel", defaultParallel, "most jobs submitted and not yet finished")
+	flags.IntVar(&f.parallel, "parallel", min(max(minParallel, 4*runtime.NumCPU()), batch.MaxParallel), "most jobs submitted and not yet finished")
 }
 
 // run does work, shows its progress and says how it went. ready, if not nil, is
