@@ -53,14 +53,15 @@ func (f *jobFile) survey(record input.Record) {
 	var job struct {
 		Language string `json:"language"`
 	}
-	if json.Unmarshal(record.Data, &job) == nil {
+	if json.Unmarshal(input.ReplaceNonFinite(record.Data, "null"), &job) == nil {
 		f.uses(cmp.Or(job.Language, f.defaults.job.Language, jobs.DefaultLanguage))
 	}
 }
 
 func (f *jobFile) job(_ context.Context, item batch.Item) (*jobs.Job, error) {
 	var line jobLine
-	if err := jobs.Unmarshal(item.Data, &line); err != nil {
+	// Only an extra can hold [[]], so a limit of Infinity is refused, not taken for the default.
+	if err := jobs.Unmarshal(input.ReplaceNonFinite(item.Data, "[[]]"), &line); err != nil {
 		return nil, err
 	}
 	if err := line.checkExtras(); err != nil {
@@ -72,7 +73,8 @@ func (f *jobFile) job(_ context.Context, item batch.Item) (*jobs.Job, error) {
 
 func (f *jobFile) row(item batch.Item, _ *jobs.Job, result *jobs.Result) ([]byte, error) {
 	var line jobLine
-	_ = jobs.Unmarshal(item.Data, &line) // a bad line gives what it can, and result says what is wrong
+	// A bad line gives what it can, and result says what is wrong with it.
+	_ = jobs.Unmarshal(input.ReplaceNonFinite(item.Data, "null"), &line)
 	id := cmp.Or(line.ID, result.ID)
 	maps.DeleteFunc(line.Extra, func(_ string, value jsontext.Value) bool { return !value.IsValid() })
 	if result.Session == "" {

@@ -161,6 +161,16 @@ func TestBatchKeepsExtraFieldsUnlessTheyMayBeMeant(t *testing.T) {
 	}
 }
 
+func TestBatchTakesPythonsNonFiniteNumbersOnlyAsExtras(t *testing.T) {
+	got := mayfly(t.Context(), `{"code":"\"NaN\"","scores":[NaN,-Infinity]}
+		{"code":"x","limits":{"timeout_ms":Infinity}}
+		{"code":"x","stdin":NaN}`, "batch", "-", server(t, echo))
+	if !slices.Equal(rowsOf(t, got.stdout), []string{`1 ok "NaN"`, "2 invalid", "3 invalid"}) ||
+		!strings.Contains(got.stdout, `"extra":{"scores":[null,null]}`) || !strings.Contains(got.stderr, "line 2: limits.timeout_ms: must be") {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestBatchJudgesByTestsAndNamesAReplacedJob(t *testing.T) {
 	flag := server(t, func(job *jobs.Job, _ http.Header) any {
 		switch {

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/mayfly-fleet/mayfly/internal/input"
 )
 
 // maxTaskID bounds the bytes of a task's id, which messages and reports repeat.
@@ -24,22 +25,13 @@ type member struct {
 	value jsontext.Value
 }
 
-// stringOrNonFinite finds the numbers that Python writes and JSON lacks. It matches
-// strings too, so as to step over them.
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
-
 // parseObject reads NaN and Infinity as null. A repeated name is an error.
 func parseObject(data []byte) (object, error) {
 	o, err := parseStrictly(data)
 	if err == nil {
 		return o, nil
 	}
-	return parseStrictly(stringOrNonFinite.ReplaceAllFunc(data, func(match []byte) []byte {
-		if match[0] == '"' {
-			return match
-		}
-		return []byte("null")
-	}))
+	return parseStrictly(input.ReplaceNonFinite(data, "null"))
 }
 
 func parseStrictly(data []byte) (o object, err error) {
