@@ -5,6 +5,7 @@ package conformance
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 	"testing"
 
@@ -113,6 +114,9 @@ func filled(job jobs.Job) *jobs.Job {
 func (s *suite) run(t *testing.T, job jobs.Job) *jobs.Result {
 	t.Helper()
 	result, err := s.exec.Run(t.Context(), filled(job))
+	for retries := 5; retries > 0 && errors.Is(err, executor.ErrStarved); retries-- { // as the fleet does
+		result, err = s.exec.Run(t.Context(), filled(job))
+	}
 	if err != nil {
 		t.Fatalf("got an error in place of a verdict: %v", err)
 	}

@@ -54,7 +54,7 @@ func (s *suite) treeRoundTrip(t *testing.T) {
 	}
 	box := s.start(t, "bash")
 	mustPut(t, box, tree...)
-	const look = "bin/tool; stat -c '%a %U' bin bin.d empty; readlink etc"
+	const look = `bin/tool; find bin bin.d empty -maxdepth 0 -printf '%m %u\n'; readlink etc`
 	for range 2 { // reading changes nothing
 		if got := prints(t, box, script(look)); got != "ran\n555 mayfly\n0 mayfly\n700 mayfly\n/etc\n" {
 			t.Errorf("the program saw %q", got)

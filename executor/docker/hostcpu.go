@@ -11,33 +11,51 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/container"
+
+	"github.com/mayfly-fleet/mayfly/executor/link"
 )
 
-// watchHostCPU reports the container's CPU time until ctx ends, for a guest under
-// gVisor, which cannot see it. A short program is over before the first look.
-func (s *sandbox) watchHostCPU(ctx context.Context, report func(time.Duration)) {
-	const cgroupGap, engineGap = 40 * time.Millisecond, 250 * time.Millisecond
+// hostClock is a [link.HostClock]. It reads the container's cgroup if the worker can
+// see that, and otherwise asks the engine.
+type hostClock struct {
+	*sandbox
+	file string // see cpuFileOf
+}
+
+func (s *sandbox) newHostClock(ctx context.Context) link.HostClock {
+	clock := hostClock{sandbox: s}
+	if c, err := s.backend.engine.ContainerInspect(ctx, s.name); err == nil && c.State != nil {
+		groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", c.State.Pid)) // the engine may be elsewhere
+		clock.file = cpuFileOf(string(groups), c.ID)
+	}
+	return clock
+}
+
+func (c hostClock) Now() time.Duration {
+	text, _ := os.ReadFile(c.file)
+	line, _, _ := strings.Cut(string(text), "\n")
+	line, v2 := strings.CutPrefix(line, "usage_usec ")
+	n, _ := strconv.ParseInt(line, 10, 64)
+	if v2 {
+		return time.Duration(n) * time.Microsecond
+	}
+	return time.Duration(n)
+}
+
+func (c hostClock) Watch(ctx context.Context, report func(time.Duration)) {
+	const cgroupGap, engineGap = 50 * time.Millisecond, 250 * time.Millisecond
 	for gap := cgroupGap; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(gap):
 		}
-		if s.cpuFile == nil {
-			c, err := s.backend.engine.ContainerInspect(ctx, s.name)
-			if err != nil || c.State == nil {
-				continue
-			}
-			groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", c.State.Pid)) // the engine may be elsewhere
-			s.cpuFile = new(cpuFileOf(string(groups), c.ID))
+		total := c.Now()
+		if total == 0 {
+			total, gap = c.askEngine(ctx), engineGap
 		}
-		used, err := readCPUFile(*s.cpuFile)
-		if err != nil {
-			gap = engineGap
-			used, err = s.engineCPU(ctx)
-		}
-		if err == nil {
-			report(used)
+		if total > 0 {
+			report(total)
 		}
 	}
 }
@@ -58,33 +76,16 @@ func cpuFileOf(groups, id string) (file string) {
 	return file
 }
 
-func readCPUFile(file string) (time.Duration, error) {
-	text, err := os.ReadFile(file)
+// askEngine returns zero if there is no answer. An old engine gives one a second.
+func (c hostClock) askEngine(ctx context.Context) time.Duration {
+	answer, err := c.backend.engine.ContainerStatsOneShot(ctx, c.name)
 	if err != nil {
-		return 0, err
-	}
-	line, _, _ := strings.Cut(string(text), "\n")
-	line, v2 := strings.CutPrefix(line, "usage_usec ")
-	n, err := strconv.ParseInt(line, 10, 64)
-	if v2 {
-		return time.Duration(n) * time.Microsecond, err
-	}
-	return time.Duration(n), err
-}
-
-// engineCPU takes up to a second on an engine older than version 25.
-func (s *sandbox) engineCPU(ctx context.Context) (time.Duration, error) {
-	answer, err := s.backend.engine.ContainerStatsOneShot(ctx, s.name)
-	if err != nil {
-		return 0, err
+		return 0
 	}
 	defer answer.Body.Close()
 	var stats container.StatsResponse
-	if err := json.NewDecoder(answer.Body).Decode(&stats); err != nil {
-		return 0, err
+	if json.NewDecoder(answer.Body).Decode(&stats) != nil {
+		return 0
 	}
-	if stats.CPUStats.CPUUsage.TotalUsage == 0 {
-		return 0, fmt.Errorf("the engine has no CPU time for %s", s.name)
-	}
-	return time.Duration(stats.CPUStats.CPUUsage.TotalUsage), nil
+	return time.Duration(stats.CPUStats.CPUUsage.TotalUsage)
 }

@@ -33,8 +33,7 @@ type sandbox struct {
 	shape   executor.Shape
 	pipe    *pipe
 	conn    *link.Conn
-	cpuFile *string // see cpuFileOf; nil until it has been looked for
-	broken  bool    // a step failed, so the guest may not notice its pipe closing
+	broken  bool // a step failed, so the guest may not notice its pipe closing
 }
 
 // Start implements [executor.Backend].
@@ -102,7 +101,7 @@ func (s *sandbox) boot(ctx context.Context, env map[string]string) (err error) {
 		return err
 	}
 	if ready.GVisor {
-		conn.WatchHostCPU = s.watchHostCPU
+		conn.Host = s.newHostClock(ctx)
 	}
 	s.conn = conn
 	return nil

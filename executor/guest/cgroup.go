@@ -121,7 +121,7 @@ func (k *linux) expose() func() {
 	return func() { _, _ = k.oomScore.WriteString("0") }
 }
 
-func (k *linux) begin() {
+func (k *linux) begin(wire.Run) {
 	k.cpuBefore, k.peakBefore = k.cpuOfOthers(), k.read(k.peak)
 	k.killsBefore, k.oomsBefore = k.read(k.kills), k.read(k.ownOOMs)
 	k.meter, k.allCPUBefore = deadline.Meter{CPUs: k.cpus}, k.read(k.cpu)

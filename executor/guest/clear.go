@@ -31,20 +31,20 @@ func (g *guest) clear() error {
 type ipcKind struct {
 	name    string
 	control func(id, command uintptr, buffer *ipcBuffer) (uintptr, unix.Errno)
-	info    uintptr // the command that counts them
-	countAt int     // where in its answer
+	info    uintptr // the command that says how much is in use
+	used    [2]int  // the words of its answer that are zero if nothing is
 	statAny uintptr // the command that turns an index into an id
 }
 
 type ipcBuffer [64]int32
 
 var (
-	sharedMemory = ipcKind{name: "shared memory", info: 14, countAt: 0, statAny: 15,
+	sharedMemory = ipcKind{name: "shared memory", info: 14, used: [2]int{2, 3}, statAny: 15,
 		control: func(id, command uintptr, buffer *ipcBuffer) (uintptr, unix.Errno) {
 			result, _, errno := unix.Syscall(unix.SYS_SHMCTL, id, command, uintptr(unsafe.Pointer(buffer)))
 			return result, errno
 		}}
-	semaphores = ipcKind{name: "semaphores", info: 19, countAt: 7, statAny: 20,
+	semaphores = ipcKind{name: "semaphores", info: 19, used: [2]int{7, 9}, statAny: 20,
 		control: func(id, command uintptr, buffer *ipcBuffer) (uintptr, unix.Errno) {
 			result, _, errno := unix.Syscall6(unix.SYS_SEMCTL, id, 0, command, uintptr(unsafe.Pointer(buffer)), 0, 0)
 			return result, errno
@@ -54,21 +54,18 @@ var (
 func (k ipcKind) removeAll() error {
 	const indexes = 1 << 15 // all that Linux has
 	var buffer ipcBuffer
-	if _, errno := k.control(0, k.info, &buffer); errno != 0 {
-		return fmt.Errorf("count System V %s: %w", k.name, errno)
-	}
-	left := buffer[k.countAt]
-	for index := uintptr(0); left > 0 && index < indexes; index++ {
+	for index := range uintptr(indexes + 1) {
+		if _, errno := k.control(0, k.info, &buffer); errno != 0 {
+			return fmt.Errorf("count System V %s: %w", k.name, errno)
+		}
+		if buffer[k.used[0]] == 0 && buffer[k.used[1]] == 0 {
+			return nil
+		}
 		id, errno := k.control(index, k.statAny, &buffer)
 		if errno != 0 {
 			id = index // gVisor lacks the command for memory, and counts its ids up from one
 		}
-		if _, errno := k.control(id, unix.IPC_RMID, &buffer); errno == 0 {
-			left--
-		}
+		_, _ = k.control(id, unix.IPC_RMID, &buffer) // the next count tells
 	}
-	if left > 0 {
-		return fmt.Errorf("cannot remove all System V %s", k.name)
-	}
-	return nil
+	return fmt.Errorf("cannot remove all System V %s", k.name)
 }

@@ -53,9 +53,9 @@ func (k *gVisor) processLimit() *unix.Rlimit {
 func (k *gVisor) expose() func()                { return func() {} }
 func (k *gVisor) memoryKills() (own, node bool) { return false, false }
 
-func (k *gVisor) begin() {
+func (k *gVisor) begin(run wire.Run) {
 	k.cpuBefore, k.seen = cpuTime(unix.RUSAGE_CHILDREN), map[string]time.Duration{}
-	k.host = new(hostClock)
+	k.host = newHostClock(run.HostCPU)
 }
 
 func (k *gVisor) credit(time.Duration) time.Duration {

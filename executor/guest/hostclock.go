@@ -23,12 +23,17 @@ type hostClock struct {
 
 type hostReport struct{ wall, wanted, given time.Duration }
 
+// newHostClock takes the host's figure at the program's start, or zero.
+func newHostClock(given time.Duration) *hostClock {
+	return &hostClock{runnable: true, first: hostReport{given: given}, latest: hostReport{given: given}}
+}
+
 // sample takes the CPU time that gVisor has counted, and whether a process is
 // runnable now. The first covers all threads, but misses ticks when the host is busy.
 func (c *hostClock) sample(wall, counted time.Duration, runnable bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if interval := wall - c.sampled; runnable {
+	if interval := wall - c.sampled; runnable || c.sampled == 0 { // starting it is all work
 		c.wanted += interval
 	} else {
 		c.wanted += min(max(0, counted-c.counted), interval)
@@ -44,7 +49,7 @@ func (c *hostClock) report(wall, given time.Duration) {
 	if c.runnable {
 		c.latest.wanted += wall - c.sampled
 	}
-	if c.first.wall == 0 {
+	if c.first.given == 0 {
 		c.first = c.latest
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
 // kernel is what differs between Linux and gVisor: how a program's usage is
@@ -25,7 +27,7 @@ type kernel interface {
 	expose() (restore func())
 
 	// begin starts the count for a new program.
-	begin()
+	begin(run wire.Run)
 	// sample returns its CPU time so far, and the memory that it holds now.
 	sample(wall time.Duration) reading
 	// credit returns the time that it is owed, as package deadline defines that. It

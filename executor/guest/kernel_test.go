@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/mayfly-fleet/mayfly/executor/wire"
 )
 
 func write(t *testing.T, root string, files map[string]string) {
@@ -46,7 +48,7 @@ func TestTellsItsOwnMemoryLimitFromTheNodes(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		k.begin()
+		k.begin(wire.Run{})
 		write(t, root, c.after)
 		if own, node := k.memoryKills(); own != c.own || node != c.node || k.held() != 34 {
 			t.Errorf("%s: own %t, node %t, %d bytes held", name, own, node, k.held())

@@ -61,7 +61,7 @@ func (g *guest) start(run wire.Run) (*process, error) {
 			return nil, err
 		}
 	}
-	g.kernel.begin()
+	g.kernel.begin(run)
 	p := &process{
 		Run:     run,
 		guest:   g,
@@ -145,7 +145,7 @@ func (p *process) stop(limit wire.Limit) {
 
 // keepTime holds the program to its wall time until it is reaped.
 func (p *process) keepTime() {
-	timer := time.NewTimer(min(deadline.Gap, p.Timeout-time.Since(p.started)))
+	timer := time.NewTimer(min(deadline.Gap, p.Timeout))
 	defer timer.Stop()
 	for {
 		select {

@@ -33,12 +33,19 @@ const (
 	killGrace = time.Second
 )
 
+// HostClock reads a sandbox's CPU time as the host counts it, for a guest that cannot.
+type HostClock interface {
+	// Now returns zero if the time cannot be had at once.
+	Now() time.Duration
+	// Watch reports the time again and again until ctx ends.
+	Watch(ctx context.Context, report func(total time.Duration))
+}
+
 // Conn is a pipe to a guest. Its steps are those of [executor.Sandbox], and one
 // that fails closes it.
 type Conn struct {
-	// WatchHostCPU, if set, is called during each run. It reports the sandbox's CPU time
-	// as the host counts it, until ctx ends.
-	WatchHostCPU func(ctx context.Context, report func(total time.Duration))
+	// Host, if set, is consulted during each run.
+	Host HostClock
 
 	pipe  io.Closer
 	out   *wire.Writer

@@ -47,9 +47,7 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	if err := ctx.Err(); err != nil {
 		return executor.Outcome{}, err
 	}
-	request := wire.Encode(wire.Run{
-		Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout, CPUTime: cmd.CPUTime, OutputBytes: cmd.OutputBytes, StackBytes: cmd.StackBytes,
-	})
+	request := c.request(cmd)
 	if len(request) > wire.MaxCommand {
 		return executor.Outcome{}, &executor.Verdict{Status: jobs.Failed, Reason: "the job's arguments and environment are too long"}
 	}
@@ -66,14 +64,14 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	c.out.Queue(wire.KindRun, request)
 	close(queued)
 	watching, stopWatching := context.WithCancel(ctx)
-	if c.WatchHostCPU != nil {
-		watchers.Go(func() { c.WatchHostCPU(watching, c.sendHostCPU) })
+	if c.Host != nil {
+		watchers.Go(func() { c.Host.Watch(watching, c.sendHostCPU) })
 	}
 	err := r.follow()
 	stopWatching()
 	close(finished)
 	if err != nil {
-		r.outcome.Wall = min(time.Since(r.started), r.allowed())
+		r.outcome.Wall = max(r.outcome.Wall, min(time.Since(r.started), r.allowed()))
 	}
 	if ctx.Err() != nil {
 		err = ctx.Err()
@@ -83,6 +81,16 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 	}
 	watchers.Wait()
 	return r.outcome, err
+}
+
+func (c *Conn) request(cmd executor.Command) []byte {
+	run := wire.Run{
+		Args: cmd.Args, Env: cmd.Env, Timeout: cmd.Timeout, CPUTime: cmd.CPUTime, OutputBytes: cmd.OutputBytes, StackBytes: cmd.StackBytes,
+	}
+	if c.Host != nil {
+		run.HostCPU = c.Host.Now()
+	}
+	return wire.Encode(run)
 }
 
 func (c *Conn) sendHostCPU(total time.Duration) {

@@ -63,6 +63,7 @@ type Run struct {
 	CPUTime     time.Duration // zero for no limit
 	OutputBytes int64         // the guest sends one byte more, if there is one
 	StackBytes  int64         // zero for the guest's own limit
+	HostCPU     time.Duration // the first [HostCPU], or zero if it is not known yet
 }
 
 // HostCPU tells a guest under gVisor what CPU time the host has given its sandbox.

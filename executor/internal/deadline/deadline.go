@@ -45,6 +45,7 @@ type Meter struct {
 	CPUs float64 // the program's quota
 
 	wall, cpu, credit time.Duration
+	unexplained       time.Duration // idle time that a wait still under way may account for
 	delays            map[string]time.Duration
 }
 
@@ -54,12 +55,19 @@ type Meter struct {
 // Each interval earns the lesser of two times. A sleeper has no delay, and a program
 // that is held up by its own threads or quota has CPU time to show for the interval.
 func (m *Meter) Credit(wall, cpu time.Duration, delays map[string]time.Duration) time.Duration {
-	var delay time.Duration
+	var delay, longest time.Duration
 	for thread, total := range delays {
-		delay += max(0, total-m.delays[thread])
+		waited := max(0, total-m.delays[thread])
+		delay, longest = delay+waited, max(longest, waited)
 	}
 	// This can be negative, which evens out the bursts in which a quota is spent.
-	m.credit += min(delay, wall-m.wall-Earned(cpu-m.cpu, m.CPUs))
+	idle := wall - m.wall - Earned(cpu-m.cpu, m.CPUs)
+	// Linux counts a wait only as it ends, so one may reach back to earlier intervals.
+	earned := min(delay, idle+min(m.unexplained, longest))
+	m.credit += earned
+	if m.unexplained = max(0, m.unexplained+idle-earned); delay > 0 {
+		m.unexplained = min(m.unexplained, max(0, idle))
+	}
 	m.wall, m.cpu, m.delays = wall, cpu, delays
 	return max(0, m.credit)
 }

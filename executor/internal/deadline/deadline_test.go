@@ -38,3 +38,14 @@ func TestOnlyAnothersLoadExtendsALimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAWaitThatSpansLooksCountsInFull(t *testing.T) {
+	meter := Meter{CPUs: 1}
+	var credit time.Duration
+	for look, delay := range []time.Duration{0, 0, 5 * Gap / 2, 5 * Gap / 2, 5 * Gap} {
+		credit = meter.Credit(time.Duration(look+1)*Gap, 0, map[string]time.Duration{"1": delay})
+	}
+	if credit != 5*Gap {
+		t.Errorf("got %v, want %v", credit, 5*Gap)
+	}
+}

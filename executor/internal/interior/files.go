@@ -14,7 +14,7 @@ func JobsFault(err error) (reason string, ok bool) {
 	switch {
 	case failed != nil && errors.Is(err, syscall.ENOSPC):
 		return "the job's files do not fit in the workspace (limits.disk_mb)", true
-	case failed != nil && (errors.Is(err, syscall.EEXIST) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)):
+	case failed != nil && (errors.Is(err, syscall.EEXIST) || errors.Is(err, syscall.ENOTDIR)):
 		return fmt.Sprintf("the path %q collides with the program's file or another of the job's", failed.Path), true
 	case failed != nil && errors.Is(err, syscall.ENAMETOOLONG):
 		return fmt.Sprintf("a name or a link's target is too long at %.200q", failed.Path), true

@@ -124,13 +124,18 @@ func (w *Writer) parent(at string) (int, error) {
 	return dir, err
 }
 
-// enter opens a folder, which it makes if need be.
+// enter opens a folder, which it makes if need be. It looks first, because gVisor
+// follows a link to a folder in spite of O_NOFOLLOW.
 func enter(dir int, name string) (int, error) {
-	fd, err := unix.Openat(dir, name, folderFlags|unix.O_NOFOLLOW, 0)
+	var stat unix.Stat_t
+	err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	if errors.Is(err, unix.ENOENT) {
-		if err = unix.Mkdirat(dir, name, 0o755); err == nil {
-			return unix.Openat(dir, name, folderFlags|unix.O_NOFOLLOW, 0)
-		}
+		err = unix.Mkdirat(dir, name, 0o755)
+	} else if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		err = unix.ENOTDIR
 	}
-	return fd, err
+	if err != nil {
+		return 0, err
+	}
+	return unix.Openat(dir, name, folderFlags|unix.O_NOFOLLOW, 0)
 }
