@@ -131,7 +131,7 @@ func TestEvalRefusesBeforeItRuns(t *testing.T) {
 		"holds no samples":  {write(t, "empty.jsonl", "\n"), exampleProblems},
 		"give --out a file": {exampleSamples, exampleProblems, "--json", "--out=-"},
 		"only one of":       {"-", "--problems=-"},
-		"records.jsonl":     {exampleSamples, "--problems", problems, "--out", problems, "--restart"},
+		"the run reads":     {exampleSamples, "--problems", problems, "--out", problems, "--restart"},
 	} {
 		got := mayfly(t, "", append([]string{"eval", "--backend=native"}, args...)...)
 		if wantAll(t, got.stderr, want); got.code != 1 || got.stdout != "" || textOf(t, problems) != before {

@@ -8,9 +8,7 @@ import (
 	"io/fs"
 	"slices"
 	"strconv"
-	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-fleet/mayfly/internal/eval"
@@ -106,11 +104,12 @@ func (e *evalCommand) run(cmd *cobra.Command, con *console, args []string) error
 	defer problems.Close()
 	samples.Files = append(samples.Files, files...)
 
-	settings, err := e.settings()
+	settings, err := e.fields.settings()
 	if err != nil {
 		return err
 	}
 	run := eval.NewRun(problems, e.fields.fill)
+	run.Unjudged = sayUnjudged(con, samples.Name)
 	work := run.Work(samples, settings)
 	work.Survey = func(record input.Record) {
 		if language, ok := run.Language(record); ok {
@@ -145,14 +144,6 @@ func (e *evalCommand) readProblems(cmd *cobra.Command) (*eval.Problems, []fs.Fil
 		return nil, nil, fmt.Errorf("%s: %w", source.Name, err)
 	}
 	return problems, source.Files, nil
-}
-
-// settings describes the flags that can change a verdict.
-func (e *evalCommand) settings() (string, error) {
-	job := e.fields.job
-	job.Session, job.Priority, job.Labels, job.MaxAttempts, job.Deadline = "", "", nil, 0, time.Time{}
-	text, err := json.Marshal(job, json.Deterministic(true))
-	return string(text), err
 }
 
 // score has at least one pass@k. Of those that nobody asked for, it keeps pass@1 and

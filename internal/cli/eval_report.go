@@ -14,6 +14,22 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
+// mostNamed bounds the samples, or the tasks, that messages name for one cause.
+const mostNamed = 20
+
+// sayUnjudged names the first samples that got no verdict.
+func sayUnjudged(con *console, file string) func(line int, cause string) {
+	said := 0
+	return func(line int, cause string) {
+		switch said++; {
+		case said <= mostNamed:
+			con.sayf("%s, line %d: %s", file, line, cause)
+		case said == mostNamed+1:
+			con.sayf("more samples have no verdict; the rows of --out give each reason")
+		}
+	}
+}
+
 // print says what the score leaves out, and then gives it.
 func (e *evalCommand) print(cmd *cobra.Command, con *console, report eval.Report) error {
 	missing := "each scores 0; --subset leaves them out"
@@ -40,12 +56,11 @@ func (e *evalCommand) print(cmd *cobra.Command, con *console, report eval.Report
 }
 
 func sayTasks(con *console, lack string, tasks []string, consequence string) {
-	const most = 20
 	if len(tasks) == 0 {
 		return
 	}
-	names := strings.Join(tasks[:min(len(tasks), most)], ", ")
-	if len(tasks) > most {
+	names := strings.Join(tasks[:min(len(tasks), mostNamed)], ", ")
+	if len(tasks) > mostNamed {
 		names += " and more, which --json lists"
 	}
 	con.sayf("%s %s (%s): %s", lack, count(len(tasks), "task"), consequence, names)

@@ -170,7 +170,7 @@ func TestAnyDamageToASampleStillGivesARow(t *testing.T) {
 func addRows(t *testing.T, run *Run, id string, statuses ...jobs.Status) {
 	t.Helper()
 	for _, status := range statuses {
-		if err := run.tally.add(batch.Row{Status: status, Passed: status == jobs.OK, JSON: []byte(task(id, `"a": 1`))}); err != nil {
+		if err := run.each(batch.Row{Status: status, Passed: status == jobs.OK, JSON: []byte(task(id, `"a": 1`))}); err != nil {
 			t.Fatal(err)
 		}
 	}

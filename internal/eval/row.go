@@ -131,12 +131,15 @@ func taskOf(row batch.Row) string {
 	return id
 }
 
-func junitCase(row batch.Row) batch.Case {
-	var v verdict
+func verdictOf(row batch.Row) (v verdict) {
 	if err := json.Unmarshal(row.JSON, &v, verbatim); err != nil {
 		v.Reason = fmt.Sprintf("its row cannot be read: %v", err)
 	}
-	task := cmp.Or(taskOf(row), "no task")
+	return v
+}
+
+func junitCase(row batch.Row) batch.Case {
+	v, task := verdictOf(row), cmp.Or(taskOf(row), "no task")
 	return batch.Case{
 		Class: task, Name: fmt.Sprintf("%s, line %d", task, row.Line), Time: time.Duration(v.Run.WallMS) * time.Millisecond,
 		Message: v.Reason, Stdout: v.Run.Stdout, Stderr: v.Run.Stderr,

@@ -28,6 +28,8 @@ const maxUploads = 2
 type Run struct {
 	// Store must be set before the first job is built.
 	Store TestStore
+	// Unjudged, if set, is told of each sample that has no verdict, in order.
+	Unjudged func(line int, cause string)
 
 	problems *Problems
 	fill     func(*jobs.Job)
@@ -45,8 +47,21 @@ func NewRun(problems *Problems, fill func(*jobs.Job)) *Run {
 func (r *Run) Work(samples batch.Input, settings string) batch.Work {
 	return batch.Work{
 		Input: samples, Name: "eval", Settings: settings + "\nproblems " + r.problems.digest,
-		Job: r.job, Refused: r.refused, Row: row, Each: r.tally.add, Case: junitCase,
+		Job: r.job, Refused: r.refused, Row: row, Each: r.each, Case: junitCase,
 	}
+}
+
+func (r *Run) each(row batch.Row) error {
+	r.tally.add(row)
+	if r.Unjudged == nil || row.Status.Verdict() {
+		return nil
+	}
+	cause := verdictOf(row).Reason
+	if row.Status != batch.Invalid {
+		cause = fmt.Sprintf("%s: %s", row.Status, cause)
+	}
+	r.Unjudged(row.Line, cause)
+	return nil
 }
 
 // Language returns the language that a sample runs in, and false if it cannot run.

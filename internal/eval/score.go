@@ -42,7 +42,7 @@ func newTally(problems *Problems) tally {
 	return t
 }
 
-func (t *tally) add(row batch.Row) error {
+func (t *tally) add(row batch.Row) {
 	t.byStatus[row.Status]++
 	id := taskOf(row)
 	task := t.tasks[id]
@@ -50,7 +50,7 @@ func (t *tally) add(row batch.Row) error {
 		if id != "" && len(t.unknown) < maxUnknown && !slices.Contains(t.unknown, id) {
 			t.unknown = append(t.unknown, id)
 		}
-		return nil
+		return
 	}
 	task.samples++
 	if row.Status.Verdict() {
@@ -59,7 +59,6 @@ func (t *tally) add(row batch.Row) error {
 	if row.Passed {
 		task.passed++
 	}
-	return nil
 }
 
 // Report is the outcome of a run. A sample that was not judged is in no score.
