@@ -51,15 +51,19 @@ type program struct {
 
 	status         jobs.Status // OK if empty
 	stdout, stderr string      // all of one, and part of the other
+	compiler       string      // part of what it says, though it succeeds
 }
 
 func (p program) check(t *testing.T, s *Sandboxes) {
 	t.Helper()
 	patient := jobs.Limits{TimeoutMS: 300_000}
-	p.job.Limits, p.job.CompileLimits = p.job.Limits.Or(patient).Or(jobs.DefaultLimits()), patient.Or(jobs.DefaultCompileLimits())
+	p.job.Limits = p.job.Limits.Or(patient).Or(jobs.DefaultLimits())
+	p.job.CompileLimits = p.job.CompileLimits.Or(patient).Or(jobs.DefaultCompileLimits())
 	got, err := s.Run(t.Context(), &p.job)
 	if err != nil || got.Status != cmp.Or(p.status, jobs.OK) || got.Stdout != p.stdout || !strings.Contains(got.Stderr, p.stderr) {
 		t.Errorf("%s %s: got %s (%s), stdout %q, stderr %.600q, error %v", p.job.Language, p.name, got.Status, got.Reason, got.Stdout, got.Stderr, err)
+	} else if p.compiler != "" && !strings.Contains(got.Compile.Stderr, p.compiler) {
+		t.Errorf("%s %s: the compiler said %.600q", p.job.Language, p.name, got.Compile.Stderr)
 	}
 }
 
@@ -86,18 +90,19 @@ func programs() []program {
 	all := []program{
 		{name: "lodash", job: job("javascript", `console.log(require("lodash").sum([1, 2]))`), stdout: "3\n"},
 		{name: "garbage", job: job("javascript", `const a = []; for (let i = 0; i < 100; i++) a[i % 4] = new Array(1e6).fill(i)`)},
+		{name: "hoard", job: job("javascript", `for (const a = []; ; ) a.push(new Array(1e5).fill(0))`), status: jobs.OutOfMemory},
 		{name: "garbage", job: job("go", `package main
 var kept [15][]byte
 func main() { for i := range 60 { b := make([]byte, 10<<20); for j := 0; j < len(b); j += 4096 { b[j] = 1 }; kept[i%15] = b } }`)},
 		{name: "mistake", job: job("c", "int main(void) { return nowhere; }"), status: jobs.CompileError, stderr: "main.c:1:25: error"},
 		{name: "mistake", job: job("cpp", "int main() { return nowhere; }"), status: jobs.CompileError, stderr: "main.cpp:1:21: error"},
 		{name: "mistake", job: job("go", "package main\nfunc main() { nowhere() }"), status: jobs.CompileError, stderr: "main.go:2:15: undefined: nowhere"},
-		// g++ marks a precompiled header that it uses with "!".
-		{name: "precompiled", job: job("cpp", `#include <cstdlib>
-int main() { return system("echo '#include <bits/stdc++.h>' | g++ -H -I/opt/mayfly/include -fsyntax-only -x c++ -"); }`), stderr: "! /opt/mayfly/"},
-		{name: "precompiled", job: job("go", `package main
-import "os"
-func main() { list, _ := os.ReadFile("/opt/mayfly/importcfg"); os.Stderr.Write(list) }`), stderr: "packagefile net/http=/opt/mayfly/"},
+		// With -H, g++ marks a precompiled header that it uses with "!".
+		{name: "precompiled", job: job("cpp", "#include <bits/stdc++.h>\nint main() {}"), compiler: "! /opt/mayfly/"},
+		// The runtime package alone would not fit.
+		{name: "precompiled", job: jobs.Job{
+			Language: "go", Code: "package main\nimport _ \"encoding/json\"\nfunc main() {}", CompileLimits: jobs.Limits{DiskMB: 8},
+		}},
 		{name: "two files", stderr: "7", job: jobs.Job{Language: "go", Code: "package main\nfunc main() { println(n) }", Files: []jobs.File{
 			{Path: "n.go", Content: "package main\nconst n = 7"}, {Path: "n_test.go", Content: "not Go"},
 		}}},
@@ -139,7 +144,11 @@ func TestLanguages(t *testing.T) {
 	for name, o := range nodes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, all := open(t, o, executor.DefaultLanguages()), programs()
+			languages := executor.DefaultLanguages()
+			cpp := languages["cpp"]
+			cpp.Compile = append(cpp.Compile, "-H")
+			languages["cpp"] = cpp
+			s, all := open(t, o, languages), programs()
 			if o.Backend == Docker {
 				all = append(all, pythonPackages)
 			} else if !everything { // the first Go job compiles the whole library
