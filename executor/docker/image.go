@@ -70,6 +70,9 @@ func (b *Backend) pull(ctx context.Context, name string) error {
 	if strings.HasPrefix(name, "mayfly-") && !strings.Contains(name, "/") {
 		return fmt.Errorf("the engine has no image %s; build it with `make images`", name)
 	}
+	if strings.HasPrefix(name, "sha256:") { // an id, which no registry knows
+		return fmt.Errorf("the engine has no image %s; restart the worker if the image was removed", name)
+	}
 	b.log.Info("pulling an image", "image", name)
 	progress, err := b.engine.ImagePull(ctx, name, image.PullOptions{})
 	if err == nil {
