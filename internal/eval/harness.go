@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -45,6 +46,11 @@ func newHarness(language, prompt, test, entryPoint string) (harness, error) {
 func pythonHarness(prompt, test, entryPoint string) (harness, error) {
 	if entryPoint == "" {
 		return harness{}, errors.New("entry_point is missing: it names the function that a Python problem's check() is called on")
+	}
+	// A misspelt name would fail every sample. A method is named as in Solution().add.
+	name := entryPoint[strings.LastIndexByte(entryPoint, '.')+1:]
+	if name == "" || strings.Contains(prompt, "def ") && !strings.Contains(prompt, name) {
+		return harness{}, fmt.Errorf("entry_point %.64q is not a function of the prompt", entryPoint)
 	}
 	return harness{prompt, "\n" + test + "\ncheck(" + entryPoint + `)
 import io as _mayfly_io
