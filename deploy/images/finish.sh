@@ -13,5 +13,5 @@ rm -rf /tmp/build /root/.cache /usr/share/man/* /usr/share/info/* /usr/share/loc
 
 # A sandbox's root is read-only, so Python would compile each module on every run.
 if command -v python3 >/dev/null; then
-	python3 -m compileall -q /usr/lib/python3*
+	python3 -m compileall -q -j 0 /usr/lib/python3*
 fi
