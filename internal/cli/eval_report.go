@@ -79,7 +79,7 @@ func scoreJSON(report eval.Report) any {
 	return struct {
 		eval.Report
 		NotEstimated map[string]string  `json:"not_estimated,omitempty"`
-		Scores       map[string]float64 `json:",embed"`
+		Scores       map[string]float64 `json:",embed"` //nolint:staticcheck // it knows the option by its old name, inline
 	}{report, unknown, scores}
 }
 
