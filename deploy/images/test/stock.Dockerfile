@@ -3,7 +3,7 @@
 FROM mayfly-python:latest
 RUN ln -s "$(readlink -f /usr/bin/python3)" /usr/local/bin/python3 \
  && ln -s python3 /usr/local/bin/python \
- && rm -r /usr/bin/python3 /usr/bin/python /usr/lib/python3/dist-packages/* /usr/share/matplotlib \
+ && rm -r /usr/bin/python3 /usr/bin/python /usr/lib/python3*/dist-packages/* /usr/share/matplotlib \
  && ! python3 -c "import numpy"
 ENV PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin
 CMD ["python3"]
