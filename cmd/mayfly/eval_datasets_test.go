@@ -15,7 +15,10 @@ import (
 
 // undefinedBehaviour lists the samples whose verdict may differ from the reference
 // run's, each with what it does that its language leaves undefined.
-var undefinedBehaviour = map[string]string{}
+var undefinedBehaviour = map[string]string{
+	"MBCPP/455": "its function has no return statement, and the test uses what it returns",
+	"MBCPP/762": "its function has no return statement, and the test uses what it returns",
+}
 
 // dataset is a published set, with a reference run's verdicts.
 type dataset struct {
