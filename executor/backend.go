@@ -84,6 +84,8 @@ type Shape struct {
 	CPUs     float64
 	Pids     int64
 	DiskMB   int64
+	// Proxied gives the sandbox [ProxyAddress] and [TrustFile].
+	Proxied bool
 }
 
 // ShapeOf returns the shape of the sandbox that holds a job to its limits.
@@ -130,6 +132,8 @@ type Command struct {
 	CPUTime     time.Duration // zero for no limit
 	OutputBytes int64         // kept of each stream
 	StackBytes  int64
+	// Proxy is set if, and only if, the sandbox's shape is proxied.
+	Proxy Proxy
 }
 
 // Limit names a limit that stopped a program.

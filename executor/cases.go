@@ -55,9 +55,9 @@ func (r *run) testCase(ctx context.Context, i int) (Outcome, jobs.TestResult, er
 	}
 	limits.OutputBytes = min(limits.OutputBytes+answerRoom*int64(len(answer)), jobs.MaxLimits().OutputBytes)
 
-	out, err := r.step(ctx, limits, r.lang.command(&jobs.Job{
+	out, err := r.runProgram(ctx, &jobs.Job{
 		Args: slices.Concat(r.job.Args, test.Args), Env: r.job.Env, StdinBase64: test.Input(), Limits: limits, Buffered: true,
-	}))
+	})
 	r.charge(out)
 	verdict.Step = judge(out, program, limits)
 	switch impossible, ok := errors.AsType[*Verdict](err); {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -15,6 +16,16 @@ import (
 // and output so far. When ctx ends, Run kills the program and returns ctx's
 // error.
 func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
+	return e.RunWith(ctx, job, Surroundings{})
+}
+
+// Surroundings is what a job's program has besides the job. Its compiler has none of it.
+type Surroundings struct {
+	Proxy Proxy
+}
+
+// RunWith is [Executor.Run] in surroundings.
+func (e *Executor) RunWith(ctx context.Context, job *jobs.Job, with Surroundings) (*jobs.Result, error) {
 	result := &jobs.Result{ID: job.ID, Session: job.Session}
 	lang, err := e.admit(ctx, job)
 	if err != nil {
@@ -24,7 +35,7 @@ func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
 	defer cancel()
 	defer context.AfterFunc(e.pool.life, cancel)()
 
-	r := &run{Executor: e, lang: lang, job: job, result: result, files: lang.files(job)}
+	r := &run{Executor: e, lang: lang, job: job, with: with, result: result, files: lang.files(job)}
 	defer r.leave()
 	err = r.steps(steps)
 	if verdict, ok := errors.AsType[*Verdict](err); ok {
@@ -71,6 +82,7 @@ type run struct {
 	*Executor
 	lang   prepared
 	job    *jobs.Job
+	with   Surroundings
 	result *jobs.Result
 
 	files []File // what each step finds in the workspace
@@ -87,7 +99,7 @@ func (r *run) steps(ctx context.Context) error {
 	if r.job.Tested() {
 		return r.test(ctx)
 	}
-	out, err := r.step(ctx, r.job.Limits, r.lang.command(r.job))
+	out, err := r.runProgram(ctx, r.job)
 	r.charge(out)
 	r.report(out, judge(out, program, r.job.Limits))
 	if err != nil {
@@ -96,9 +108,21 @@ func (r *run) steps(ctx context.Context) error {
 	return r.collect(ctx, out)
 }
 
+// runProgram runs the program with the input and limits of job, which is the run's
+// own or stands for one of its test cases.
+func (r *run) runProgram(ctx context.Context, job *jobs.Job) (Outcome, error) {
+	shape, cmd := ShapeOf(job.Limits), r.lang.command(job)
+	if r.with.Proxy != nil {
+		shape.Proxied, cmd.Proxy = true, r.with.Proxy
+		maps.Copy(cmd.Env, proxyEnv())
+		maps.Copy(cmd.Env, job.Env)
+	}
+	return r.step(ctx, shape, cmd)
+}
+
 // step runs a command in a sandbox that holds the run's files and nothing else.
-func (r *run) step(ctx context.Context, limits jobs.Limits, cmd Command) (Outcome, error) {
-	if err := r.enter(ctx, ShapeOf(limits)); err != nil {
+func (r *run) step(ctx context.Context, shape Shape, cmd Command) (Outcome, error) {
+	if err := r.enter(ctx, shape); err != nil {
 		return Outcome{}, err
 	}
 	out, err := r.box.Run(ctx, cmd)

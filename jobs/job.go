@@ -41,6 +41,8 @@ type Job struct {
 	Tolerance     float64           `json:"tolerance,omitzero" required:"false" doc:"The absolute or relative error that float allows; 1e-6 when left out."`
 	FailFast      bool              `json:"fail_fast,omitzero" required:"false" doc:"Run no case after the first that fails."`
 	Policy        string            `json:"policy,omitempty" doc:"The operator's policy to run under."`
+	Egress        []string          `json:"egress,omitzero" required:"false" doc:"Narrows the policy's allowlist to these hosts. Empty, it denies all."`
+	Credentials   []string          `json:"credentials,omitzero" required:"false" doc:"Narrows the policy's credentials to these."`
 	Isolation     Isolation         `json:"isolation,omitempty" enum:"container,gvisor,vm" doc:"The weakest isolation that may run the job."`
 	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`
 	Deadline      time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`

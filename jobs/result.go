@@ -12,6 +12,7 @@ type Status string
 // The statuses that can still change.
 const (
 	Queued  Status = "queued"
+	Held    Status = "held"
 	Running Status = "running"
 )
 
@@ -23,6 +24,7 @@ const (
 	CompileError Status = "compile_error"
 	Timeout      Status = "timeout"
 	OutOfMemory  Status = "out_of_memory"
+	Blocked      Status = "blocked"
 	OverQuota    Status = "over_quota"
 	Cancelled    Status = "cancelled"
 	Expired      Status = "expired"
@@ -31,11 +33,11 @@ const (
 
 // Statuses lists every status, in the order in which reports show them.
 func Statuses() []Status {
-	return []Status{Queued, Running, OK, Failed, CompileError, Timeout, OutOfMemory, OverQuota, Cancelled, Expired, FleetError}
+	return []Status{Queued, Held, Running, OK, Failed, CompileError, Timeout, OutOfMemory, Blocked, OverQuota, Cancelled, Expired, FleetError}
 }
 
 // Final reports whether a job with this status has its one final result.
-func (s Status) Final() bool { return s != "" && s != Queued && s != Running }
+func (s Status) Final() bool { return s != "" && s != Queued && s != Held && s != Running }
 
 // Verdict reports whether the status says how the program itself fared.
 func (s Status) Verdict() bool {
@@ -46,7 +48,7 @@ func (s Status) Verdict() bool {
 type Result struct {
 	ID              string            `json:"id"`
 	Session         string            `json:"session"`
-	Status          Status            `json:"status" doc:"Final unless queued or running. fleet_error is never a verdict on the program."`
+	Status          Status            `json:"status" doc:"Final unless queued, held or running. fleet_error is never a verdict on the program."`
 	ExitCode        *int              `json:"exit_code" doc:"Null unless the program exited by itself."`
 	Signal          *string           `json:"signal" doc:"The signal that ended the program, such as SIGABRT."`
 	Reason          string            `json:"reason" doc:"Why the job has this status, where the status alone does not say."`
@@ -61,6 +63,7 @@ type Result struct {
 	Compile         *Step             `json:"compile,omitempty" doc:"How the compiler fared, in a language that has one."`
 	Passed          *bool             `json:"passed,omitempty" doc:"Whether every test case passed. Only on a verdict of a job with tests."`
 	Tests           []TestResult      `json:"tests,omitzero" required:"false" doc:"The cases that ran, in order."`
+	Network         *Traffic          `json:"network,omitempty" doc:"What the program did through the proxy, if it had one."`
 	Usage           Usage             `json:"usage" doc:"The program's, summed over test cases, and without the compiler's."`
 	Sandbox         Sandbox           `json:"sandbox,omitzero" required:"false"`
 	Unenforced      []string          `json:"unenforced,omitempty" doc:"Limits that the worker could not enforce, as its operator has accepted."`

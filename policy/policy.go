@@ -21,6 +21,8 @@ type Policy struct {
 	CompileLimits jobs.Limits `yaml:"compile_limits"`
 	// MaxTests bounds a job's test cases, each of which has the job's limits afresh.
 	MaxTests int `yaml:"max_tests"`
+
+	Network Network `yaml:",inline"`
 }
 
 // Validate checks the policy itself. The error joins one [*jobs.FieldError] for
@@ -28,7 +30,7 @@ type Policy struct {
 func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
 	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
-	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota)}
+	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Network.Validate()}
 	if p.Isolation != "" && !p.Isolation.Valid() {
 		errs = append(errs, jobs.Invalid("isolation", "%q is not container, gvisor or vm", p.Isolation))
 	}

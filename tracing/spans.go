@@ -112,6 +112,30 @@ func (s Span) Report(result *jobs.Result) {
 	s.texts("gen_ai.tool.call.result", map[string]string{"stdout": result.Stdout, "stderr": result.Stderr})
 }
 
+// Call notes what the proxy decided. A path can carry data, so it counts as content.
+func (s Span) Call(call jobs.Call) {
+	if !s.span.IsRecording() {
+		return
+	}
+	attributes := []attribute.KeyValue{
+		attribute.String("mayfly.decision", string(call.Decision)),
+		attribute.String("server.address", call.Host),
+		attribute.Int("server.port", call.Port),
+	}
+	optional := map[string]string{
+		"http.request.method": call.Method, "mayfly.reason": call.Reason, "mayfly.credential": call.Credential, "mayfly.mock": call.Mock,
+	}
+	if s.content {
+		optional["url.path"] = call.Path
+	}
+	for key, value := range optional {
+		if value != "" {
+			attributes = append(attributes, attribute.String(key, value))
+		}
+	}
+	s.span.AddEvent("mayfly.call", trace.WithAttributes(attributes...))
+}
+
 // End ends the span, as failed if err is not nil.
 func (s Span) End(err error) {
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/command"
 	"github.com/mayfly-fleet/mayfly/internal/node"
 	"github.com/mayfly-fleet/mayfly/internal/worker"
+	"github.com/mayfly-fleet/mayfly/policy/egress"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -55,6 +56,7 @@ func run(ctx context.Context, o options) error {
 		defer func() { err = errors.Join(err, sandboxes.Close()) }()
 		w, err := worker.New(worker.Config{
 			Options: o.worker, Name: n.Name, Queue: n.Queue, Quotas: n.Quotas, Runner: sandboxes, Tracer: n.Tracer, Logger: n.Logger,
+			Egress: egress.Config{Credentials: n.Rules.Credentials},
 		})
 		if err != nil {
 			return err

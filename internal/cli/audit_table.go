@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -168,10 +170,24 @@ func detail(e audit.Event) string {
 			parts = append(parts, "not enforced: "+strings.Join(o.Unenforced, ", "))
 		}
 	}
+	if e.Call != nil {
+		parts = append(parts, describeCall(e.Call))
+	}
 	if e.Actor != "" {
 		parts = append(parts, "by "+e.Actor)
 	}
 	return list(append(parts, e.Reason))
+}
+
+func describeCall(c *jobs.Call) string {
+	parts := []string{fmt.Sprintf("%s %s %s%.200s", c.Decision, c.Method, net.JoinHostPort(c.Host, strconv.Itoa(c.Port)), c.Path)}
+	if c.Credential != "" {
+		parts = append(parts, "credential "+c.Credential)
+	}
+	if c.Mock != "" {
+		parts = append(parts, "mock "+c.Mock)
+	}
+	return list(append(parts, c.Reason))
 }
 
 func list(parts []string) string {

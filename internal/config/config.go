@@ -28,17 +28,20 @@ type Config struct {
 	Languages map[string]executor.Language
 	Policies  map[string]policy.Policy
 	Tenants   map[string]Tenant
-	Audit     Audit
+	// Credentials are read by workers, which alone decide where a secret may go.
+	Credentials map[string]policy.Credential
+	Audit       Audit
 
 	callers map[string]Caller // by the digest of their token
 }
 
 // document is the file as it is written.
 type document struct {
-	Languages map[string]*executor.Language `yaml:"languages"` // null removes one
-	Policies  map[string]policy.Policy      `yaml:"policies"`
-	Tenants   map[string]Tenant             `yaml:"tenants"`
-	Audit     Audit                         `yaml:"audit"`
+	Languages   map[string]*executor.Language `yaml:"languages"` // null removes one
+	Policies    map[string]policy.Policy      `yaml:"policies"`
+	Tenants     map[string]Tenant             `yaml:"tenants"`
+	Credentials map[string]policy.Credential  `yaml:"credentials"`
+	Audit       Audit                         `yaml:"audit"`
 }
 
 // Tenant is one customer of the fleet.
@@ -116,10 +119,11 @@ func Parse(data []byte) (*Config, error) {
 
 func (d document) overDefaults() *Config {
 	cfg := &Config{
-		Languages: executor.DefaultLanguages(),
-		Policies:  map[string]policy.Policy{jobs.DefaultPolicy: {}},
-		Tenants:   map[string]Tenant{},
-		Audit:     d.Audit,
+		Languages:   executor.DefaultLanguages(),
+		Policies:    map[string]policy.Policy{jobs.DefaultPolicy: {}},
+		Tenants:     map[string]Tenant{},
+		Credentials: d.Credentials,
+		Audit:       d.Audit,
 	}
 	maps.Copy(cfg.Policies, d.Policies)
 	for name, tenant := range d.Tenants {

@@ -22,9 +22,9 @@ import (
 type metrics struct {
 	registry *prometheus.Registry
 
-	requests, finished, retries, sandboxes *prometheus.CounterVec
-	submitted                              prometheus.Counter
-	queued, ran, latency                   prometheus.Histogram
+	requests, finished, retries, sandboxes, calls *prometheus.CounterVec
+	submitted                                     prometheus.Counter
+	queued, ran, latency                          prometheus.Histogram
 }
 
 func newMetrics() *metrics {
@@ -44,6 +44,7 @@ func newMetrics() *metrics {
 		finished:  counter("mayfly_jobs_finished_total", "Final results.", "status"),
 		retries:   counter("mayfly_retries_total", "Attempts after which the job waited again.", "cause"),
 		sandboxes: counter("mayfly_sandboxes_total", "Jobs by whether the pool had a sandbox ready.", "pool"),
+		calls:     counter("mayfly_calls_total", "Connections and requests that programs made through the proxy.", "decision"),
 		queued:    seconds("mayfly_job_queued_seconds", "Time from submission to the last attempt."),
 		ran:       seconds("mayfly_job_run_seconds", "Wall time of programs."),
 		latency:   seconds("mayfly_job_latency_seconds", "Time from submission to the final result."),
@@ -53,6 +54,9 @@ func newMetrics() *metrics {
 		if status.Final() {
 			m.finished.WithLabelValues(string(status))
 		}
+	}
+	for _, decision := range jobs.Decisions() {
+		m.calls.WithLabelValues(string(decision))
 	}
 	m.retries.WithLabelValues(string(audit.Faulted))
 	m.retries.WithLabelValues(string(audit.Interrupted))
@@ -73,6 +77,10 @@ func (m *metrics) observe(record *queue.Record) {
 	switch record.Type {
 	case audit.Submitted:
 		m.submitted.Inc()
+	case audit.Called:
+		if record.Call != nil && slices.Contains(jobs.Decisions(), record.Call.Decision) {
+			m.calls.WithLabelValues(string(record.Call.Decision)).Inc()
+		}
 	case audit.Faulted, audit.Interrupted:
 		m.retries.WithLabelValues(string(record.Type)).Inc()
 	case audit.Finished:

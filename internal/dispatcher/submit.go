@@ -109,6 +109,12 @@ func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
 	if len(language.Compile) > 0 {
 		request.CompileLimits = resolved.CompileLimits
 	}
+	if request.Network, err = policy.Network.Apply(job); err != nil {
+		return nil, err
+	}
+	if request.Network != nil && len(request.Network.Credentials) > 0 {
+		request.MaxAttempts = cmp.Or(job.MaxAttempts, 1) // its effects must not repeat
+	}
 	if d.cfg.Worker != nil {
 		return request, runnable(d.cfg.Worker.Offer(), request)
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/identity"
 	"github.com/mayfly-fleet/mayfly/internal/node"
 	"github.com/mayfly-fleet/mayfly/internal/worker"
+	"github.com/mayfly-fleet/mayfly/policy/egress"
 	"github.com/mayfly-fleet/mayfly/tracing"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -45,6 +46,9 @@ type Config struct {
 	NoWorker bool
 	// Runner, if set, runs the jobs in place of a backend. No flag sets it.
 	Runner worker.Runner
+	// Resolver and Dialer, if set, are how the proxy reaches hosts.
+	Resolver egress.Resolver
+	Dialer   egress.Dialer
 }
 
 // Flags defines a flag for every setting of a fleet that runs jobs for one
@@ -111,6 +115,7 @@ func (f *Fleet) start(ctx context.Context, cfg Config) error {
 	var w *worker.Worker
 	if !cfg.NoWorker {
 		back := worker.Config{Options: cfg.Worker, Name: name, Queue: store.queues[audit.Worker], Quotas: store.quotas, Tracer: tracer, Logger: cfg.Logger}
+		back.Egress = egress.Config{Credentials: rules.Credentials, Resolver: cfg.Resolver, Dialer: cfg.Dialer}
 		if back.Runner, err = f.openRunner(ctx, cfg, rules, name); err != nil {
 			return err
 		}

@@ -146,7 +146,7 @@ func (s *Scheduler) apply(record *queue.Record) {
 	case record.Type == audit.Finished:
 		s.backlog.Remove(job)
 		s.uncache(job.Origin)
-	case record.Type == audit.Started:
+	case record.Claims():
 		s.backlog.Place(job, job.Lane, record.Node)
 		s.uncache(job.Origin)
 	default:

@@ -91,7 +91,12 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 	}
 	ctx, span := t.cfg.Tracer.Execute(ctx, &job.Last.Event, program)
 	began := time.Now()
-	result, err := t.cfg.Runner.Run(ctx, program)
+	var result *jobs.Result
+	if job.Request.Network != nil {
+		result, err = t.runProxied(ctx, job, program, nil, span)
+	} else {
+		result, err = t.cfg.Runner.RunWith(ctx, program, executor.Surroundings{})
+	}
 	if err == nil && outOfWallTime(result, program) && t.pulse.stalledSince(began) {
 		result.Status, result.Reason, err = "", "", errStalled
 	}
@@ -167,6 +172,8 @@ func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
 		return job.Fault(ctx, "worker "+t.cfg.Name+" was paused while the program ran", progress)
 	case errors.Is(runErr, executor.ErrStarved):
 		return job.Fault(ctx, "worker "+t.cfg.Name+" had too little CPU for the program", progress)
+	case errors.Is(runErr, errProxy):
+		return job.Fault(ctx, "the proxy on worker "+t.cfg.Name+" failed; its log has the cause", progress)
 	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost), errors.Is(runErr, errCancelled):
 		return job.Fault(ctx, "worker "+t.cfg.Name+" lost contact with the queue", progress)
 	default:

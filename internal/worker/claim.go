@@ -9,6 +9,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // Why a running job is stopped.
@@ -92,7 +93,7 @@ func (t *turn) confirm(ctx context.Context, c *claim, timeout time.Duration) boo
 		return false
 	case cancels(last):
 		c.stop(errCancelled)
-	case last.Seq != c.started.Seq:
+	case last.Seq != c.started.Seq && (last.Type != audit.Called || !last.Since.Equal(c.started.Time)):
 		c.stop(errClaimLost)
 	}
 	return true

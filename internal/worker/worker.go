@@ -15,6 +15,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/policy/egress"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 	"github.com/mayfly-fleet/mayfly/tracing"
 )
@@ -24,7 +25,7 @@ const flushTime = 4 * time.Second
 
 // Runner runs jobs in sandboxes. [*executor.Executor] is one.
 type Runner interface {
-	Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
+	RunWith(ctx context.Context, job *jobs.Job, with executor.Surroundings) (*jobs.Result, error)
 	Check(ctx context.Context) error
 	Info() executor.Info
 	Stats() executor.Stats
@@ -37,6 +38,7 @@ type Config struct {
 	Queue  *queue.Queue
 	Quotas ratelimit.Store
 	Runner Runner
+	Egress egress.Config // for the proxies of jobs that have one
 	Tracer *tracing.Tracer
 	Logger *slog.Logger
 }
@@ -46,6 +48,7 @@ type Worker struct {
 	cfg      Config
 	info     executor.Info
 	offer    queue.Offer
+	gateway  *egress.Gateway
 	capacity *capacity
 	health   *health
 	claims   claims
@@ -73,8 +76,13 @@ func New(cfg Config) (*Worker, error) {
 	if largest > 4<<10 {
 		largest -= largest % (1 << 10) // so that like nodes make the same offer
 	}
+	cfg.Egress.Logger = cfg.Logger
+	gateway, err := egress.New(cfg.Egress)
+	if err != nil {
+		return nil, err
+	}
 	w := &Worker{
-		cfg: cfg, info: info, changed: make(chan struct{}, 1),
+		cfg: cfg, info: info, gateway: gateway, changed: make(chan struct{}, 1),
 		offer:    queue.Offer{Isolation: info.Isolation, Languages: info.Languages, CPUs: info.CPUs, MemoryMB: largest},
 		capacity: newCapacity(cfg.Slots, total, reserved(jobs.DefaultLimits(), info.OverheadMB)),
 	}

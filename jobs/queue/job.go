@@ -127,7 +127,7 @@ func (j *Job) loadFirst(ctx context.Context) error {
 func (j *Job) Final() bool { return j.Last.Type == audit.Finished }
 
 // Running reports whether a worker, Last.Node, has claimed the job.
-func (j *Job) Running() bool { return j.Last.Type == audit.Started }
+func (j *Job) Running() bool { return j.Last.Claims() }
 
 // Quota returns the job as the quota store knows it.
 func (j *Job) Quota() ratelimit.Job {
@@ -239,7 +239,7 @@ func (j *Job) advance(ctx context.Context, event audit.Event, data []byte) error
 	if record != nil {
 		j.Last = record
 	}
-	if err == nil && before.Type == audit.Started && before.Node != j.q.signer.Node {
+	if err == nil && before.Claims() && before.Node != j.q.signer.Node {
 		j.q.nudge(before.Node, before.Origin)
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -20,6 +21,7 @@ type output struct {
 	FilesOmitted []jobs.Omission   `cbor:"6,keyasint,omitempty"`
 	Compile      *jobs.Step        `cbor:"7,keyasint,omitempty"`
 	Tests        []jobs.TestResult `cbor:"8,keyasint,omitempty"`
+	Network      *jobs.Traffic     `cbor:"9,keyasint,omitempty"`
 }
 
 // RoomFor returns the bytes of the log that a job may yet need once it is
@@ -28,6 +30,9 @@ func RoomFor(request *audit.Request) int64 {
 	room := 2*request.Limits.OutputBytes + int64(2*request.MaxAttempts+2)*recordOverhead
 	// Text can be twice as long as the bytes that it stands for.
 	room += 4*request.CompileLimits.OutputBytes + int64(request.Tests)*(4*jobs.ExcerptBytes+recordOverhead)
+	if request.Network != nil {
+		room += policy.MaxRecordBytes + int64(request.Network.Limits.Calls)*2*recordOverhead
+	}
 	if request.Collects {
 		room += request.Limits.CollectBytes
 	}
@@ -45,7 +50,7 @@ func (j *Job) Finish(ctx context.Context, result *jobs.Result) error {
 func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) error {
 	data, err := encode(output{
 		result.StdoutBytes(), result.StderrBytes(), result.StdoutTruncated, result.StderrTruncated,
-		result.Files, result.FilesOmitted, result.Compile, result.Tests,
+		result.Files, result.FilesOmitted, result.Compile, result.Tests, result.Network,
 	})
 	if err != nil {
 		return err
@@ -72,7 +77,7 @@ func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) err
 func (j *Job) queued() time.Duration {
 	until := time.Now()
 	if j.Running() {
-		until = j.Last.Time
+		until = j.Last.AttemptStart()
 	}
 	return max(0, until.Sub(j.Request.Time)) // two nodes' clocks may differ
 }
@@ -110,6 +115,7 @@ func (j *Job) Result(ctx context.Context) (*jobs.Result, error) {
 	result.SetStdout(out.Stdout, out.StdoutTruncated)
 	result.SetStderr(out.Stderr, out.StderrTruncated)
 	result.Files, result.FilesOmitted, result.Compile, result.Tests = out.Files, out.FilesOmitted, out.Compile, out.Tests
+	result.Network = out.Network
 	if result.Passed != nil && result.Tests == nil {
 		result.Tests = []jobs.TestResult{} // none ran
 	}

@@ -55,6 +55,8 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 		return unless(roles[Worker], "only a worker starts a job")
 	case Interrupted:
 		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim hands a job back")
+	case Called:
+		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim records a call")
 	case Faulted: // whoever finds that a worker is lost says so
 		return ""
 	case Finished:
@@ -71,9 +73,9 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 	return "no node writes events of this type"
 }
 
-// holdsClaim reports whether l's signer wrote the start that l follows. If that
+// holdsClaim reports whether l's signer wrote the start or the call that l follows. If that
 // event is not there to ask, its absence is the finding, or the retention's work.
 func (v *verifier) holdsClaim(l *link) bool {
 	before := v.chain[l.Index-1]
-	return before == nil || v.disowned(before) || before.Type == Started && bytes.Equal(before.Seal.Key, l.Seal.Key)
+	return before == nil || v.disowned(before) || before.Claims() && bytes.Equal(before.Seal.Key, l.Seal.Key)
 }

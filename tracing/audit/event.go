@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 )
 
@@ -14,10 +15,11 @@ import (
 type Type string
 
 // A trail opens with Submitted and closes with Finished. In between, each
-// attempt opens with Started and ends with the next event.
+// attempt opens with Started and ends with the next event that is not Called.
 const (
 	Submitted   Type = "submitted"   // a dispatcher accepted the job
 	Started     Type = "started"     // a worker claimed it
+	Called      Type = "called"      // the program is making a call through the proxy
 	Faulted     Type = "faulted"     // the fleet failed the attempt, and the job waits again
 	Interrupted Type = "interrupted" // the worker handed it back, and no attempt is spent
 	Finished    Type = "finished"    // the one final result
@@ -25,7 +27,7 @@ const (
 
 // Event is one step in the life of a job.
 type Event struct {
-	Type    Type      `json:"type" enum:"submitted,started,faulted,interrupted,finished"`
+	Type    Type      `json:"type" enum:"submitted,started,called,faulted,interrupted,finished"`
 	Index   int       `json:"index" doc:"Position in the job's trail, from 0."`
 	Prev    string    `json:"prev,omitempty" doc:"Hash of the event before."`
 	Time    time.Time `json:"time"`
@@ -39,8 +41,22 @@ type Event struct {
 	Image   string    `json:"image,omitempty" doc:"Digest of the image on which an attempt starts."`
 	Payload string    `json:"payload_sha256,omitempty" doc:"Digest of the job or result stored with the event."`
 
+	Call  *jobs.Call `json:"call,omitempty" doc:"On a called event."`
+	Since time.Time  `json:"since,omitzero" required:"false" doc:"On a called event: when its attempt started."`
+
 	Request *Request `json:"request,omitempty" doc:"On the first event, and again on the last, which can outlive it."`
 	Outcome *Outcome `json:"outcome,omitempty" doc:"On the last event, and on an attempt that had a sandbox and gave no verdict."`
+}
+
+// Claims reports whether the event leaves its job running on Node.
+func (e *Event) Claims() bool { return e.Type == Started || e.Type == Called }
+
+// AttemptStart returns when the attempt of an event that [Event.Claims] started.
+func (e *Event) AttemptStart() time.Time {
+	if e.Type == Called {
+		return e.Since
+	}
+	return e.Time
 }
 
 // Request describes a job as it was accepted, with its policy resolved, so that
@@ -62,6 +78,8 @@ type Request struct {
 	CompileLimits jobs.Limits `json:"compile_limits,omitzero" required:"false" doc:"In a language that has a compiler."`
 	Tests         int         `json:"tests,omitzero" required:"false" doc:"How many test cases the job has."`
 	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
+
+	Network *policy.Network `json:"network,omitempty" doc:"What the job can reach, if it has a proxy."`
 
 	MaxAttempts int             `json:"max_attempts"`
 	Quota       ratelimit.Quota `json:"quota,omitzero" required:"false"`

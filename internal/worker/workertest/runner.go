@@ -38,6 +38,7 @@ func NewRunner() *Runner { return &Runner{Isolation: jobs.Container, held: make(
 // Attempt is a job that is being held.
 type Attempt struct {
 	Job    *jobs.Job
+	With   executor.Surroundings
 	Killed <-chan struct{}
 	end    chan error
 }
@@ -61,14 +62,14 @@ func (r *Runner) Next(t testing.TB) *Attempt {
 // returned.
 func (r *Runner) Waiting() int { return len(r.held) }
 
-// Run runs a job.
-func (r *Runner) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error) {
+// RunWith runs a job.
+func (r *Runner) RunWith(ctx context.Context, job *jobs.Job, with executor.Surroundings) (*jobs.Result, error) {
 	if err := r.Check(ctx); err != nil {
 		return new(jobs.Result), err
 	}
 	result := &jobs.Result{Usage: jobs.Usage{CPUMS: CPUMS}, Sandbox: jobs.Sandbox{ID: jobs.NewID(), Backend: "test", Isolation: r.Isolation}}
 	if strings.HasPrefix(job.Code, Hold) {
-		attempt := &Attempt{Job: job, Killed: ctx.Done(), end: make(chan error, 1)}
+		attempt := &Attempt{Job: job, With: with, Killed: ctx.Done(), end: make(chan error, 1)}
 		r.held <- attempt
 		select {
 		case fault := <-attempt.end:

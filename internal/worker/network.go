@@ -1,0 +1,40 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/policy/egress"
+	"github.com/mayfly-fleet/mayfly/tracing"
+)
+
+// errProxy is wrapped by a fault of the proxy's, which voids what the program did.
+var errProxy = errors.New("the proxy failed")
+
+// runProxied runs a program behind a proxy of its own. Each call is in the job's
+// trail before the proxy acts on it, so neither a cancellation nor a lost worker
+// can hide one.
+func (t *turn) runProxied(ctx context.Context, job *queue.Job, program *jobs.Job, mocks egress.Mocks, span tracing.Span) (*jobs.Result, error) {
+	proxy, err := t.gateway.Open(ctx, egress.Attempt{
+		Rules: *job.Request.Network,
+		Mocks: mocks,
+		Record: func(_ context.Context, call jobs.Call) error {
+			span.Call(call)
+			return job.RecordCall(t.life.flush, call) // a write that is given up may yet be stored
+		},
+	})
+	if err != nil {
+		return new(jobs.Result), fmt.Errorf("%w: %w", errProxy, err)
+	}
+	result, runErr := t.cfg.Runner.RunWith(ctx, program, executor.Surroundings{Proxy: proxy})
+	traffic, err := proxy.Close()
+	if err != nil && runErr == nil {
+		return result, fmt.Errorf("%w: %w", errProxy, err)
+	}
+	result.Network = &traffic
+	return result, runErr
+}
