@@ -1,0 +1,46 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
+)
+
+// PutFixtures gives mocks, files and variables to every job that is submitted to a
+// session from now on, and returns their digest. They replace any that it had, and
+// their sequences and caps start afresh. Call [policy.Fixtures.ReadFiles] first if they
+// name files.
+func (c *Client) PutFixtures(ctx context.Context, session string, fixtures *policy.Fixtures) (digest string, err error) {
+	body, err := fixtures.Encode()
+	if err != nil {
+		return "", err
+	}
+	attached, err := fetchFixtures[api.AttachedFixtures](ctx, c, http.MethodPut, session, body)
+	if err != nil {
+		return "", err
+	}
+	return attached.Digest, nil
+}
+
+// Fixtures returns a session's fixtures, or a 404 if it has none.
+func (c *Client) Fixtures(ctx context.Context, session string) (*policy.Fixtures, error) {
+	return fetchFixtures[policy.Fixtures](ctx, c, http.MethodGet, session, nil)
+}
+
+// DeleteFixtures removes a session's fixtures, if it has any. Jobs that were submitted
+// before keep them.
+func (c *Client) DeleteFixtures(ctx context.Context, session string) error {
+	_, err := fetchFixtures[api.RemovedFixtures](ctx, c, http.MethodDelete, session, nil)
+	return err
+}
+
+func fetchFixtures[T any](ctx context.Context, c *Client, method, session string, body []byte) (*T, error) {
+	if err := jobs.ValidateName("session", session); err != nil {
+		return nil, err
+	}
+	return fetch[T](ctx, c, request{method: method, path: "/v1/sessions/" + url.PathEscape(session) + "/fixtures", body: body})
+}
