@@ -15,6 +15,7 @@ import (
 const (
 	markerFile = ".mayfly-finished"
 	markerPath = jobs.Workspace + "/" + markerFile // the completion may change folder
+	tokenBytes = 32
 )
 
 // A harness is the code around a completion, but for the token: the program is
@@ -31,7 +32,7 @@ func newHarness(language, prompt, test, entryPoint string) (harness, error) {
 	case "python":
 		return pythonHarness(prompt, test, entryPoint)
 	case "javascript":
-		return harness{prompt, test + "\n;require('fs').writeFileSync('" + markerPath + "', '", "');\n"}, nil
+		return javascriptHarness(prompt, test), nil
 	case "c", "cpp":
 		return cHarness(prompt, test)
 	case "go":
@@ -56,6 +57,16 @@ func pythonHarness(prompt, test, entryPoint string) (harness, error) {
 import io as _mayfly_io
 with _mayfly_io.open("` + markerPath + `", "wb") as _mayfly_file:
     _mayfly_file.write(b"`, "\")\n"}, nil
+}
+
+// javascriptHarness ends the completion's last comment and statement, which could
+// otherwise take in the first test. console.assert by itself only prints.
+func javascriptHarness(prompt, test string) harness {
+	start := "\n;"
+	if strings.Contains(test, "console.assert") {
+		start += "console.assert = require('assert').ok;"
+	}
+	return harness{prompt, start + test + "\n;require('fs').writeFileSync('" + markerPath + "', '", "');\n"}
 }
 
 var cMain = regexp.MustCompile(`\bmain\s*\(`)
@@ -102,7 +113,7 @@ func goHarness(prompt, test string) (harness, error) {
 	}
 	return harness{
 		prompt[:clause[1]] + `; import mayflyOS "os"` + prompt[clause[1]:],
-		test[:mains[0][0]] + "func mayflyTests()" + test[mains[0][1]:] + `
+		"\n" + test[:mains[0][0]] + "func mayflyTests()" + test[mains[0][1]:] + `
 
 func main() {
 	mayflyTests()

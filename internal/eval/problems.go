@@ -119,6 +119,7 @@ func (ps *Problems) parse(p *problem, o object) (err error) {
 		return errors.New("test is empty, so every completion would pass")
 	}
 	p.job.Language, p.job.Collect = cmp.Or(p.job.Language, ps.language), []string{markerFile}
+	p.job.Limits.CollectBytes = tokenBytes // the fleet keeps this much room for each queued sample
 	h, err := newHarness(p.job.Language, prompt, test, entryPoint)
 	p.harness = &h
 	return err

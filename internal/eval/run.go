@@ -124,7 +124,7 @@ func (r *Run) job(ctx context.Context, item batch.Item) (*jobs.Job, error) {
 // token differs for each sample, so that one which prints its own helps no other.
 func token(item batch.Item) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d", item.Secret, item.Index))
-	return hex.EncodeToString(sum[:16])
+	return hex.EncodeToString(sum[:tokenBytes/2])
 }
 
 // refused has test cases stored again if the fleet has dropped them.

@@ -1,0 +1,41 @@
+package eval
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestJavaScriptTestsCannotBeSkippedOrIgnored(t *testing.T) {
+	node, err := exec.LookPath("node")
+	if err != nil {
+		t.Skip("node is not installed")
+	}
+	for _, test := range []string{"if (f() !== 1) throw 'wrong'", "console.assert(f() === 1)"} {
+		for completion, want := range map[string]bool{
+			"return 1 } // done": true, "return 2 }\n": false, "return 2 } // done": false, "return 2 }\nif (0)": false,
+		} {
+			program := javascriptHarness("function f() {\n", test).program(completion, "token")
+			program = strings.Replace(program, markerPath, filepath.Join(t.TempDir(), markerFile), 1)
+			if out, err := exec.CommandContext(t.Context(), node, "-e", program).CombinedOutput(); (err == nil) != want {
+				t.Errorf("%s\ngot %v, %s", program, err, out)
+			}
+		}
+	}
+}
+
+func TestGoTestsStartOnTheirOwnLine(t *testing.T) {
+	h, err := goHarness("package main\n", "func main() { panic(1) }")
+	if program := h.program("// done", "token"); err != nil || !strings.Contains(program, "\nfunc mayflyTests() { panic(1) }") {
+		t.Errorf("got %s, %v", program, err)
+	}
+}
+
+func TestASampleCollectsNoMoreThanItsToken(t *testing.T) {
+	sample := item(task("a", `"completion": ""`))
+	job, err := newRun(t, task("a", withCode)).job(t.Context(), sample)
+	if err != nil || job.Limits.CollectBytes != int64(len(token(sample))) {
+		t.Errorf("got %+v, %v", job, err)
+	}
+}
