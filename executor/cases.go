@@ -69,7 +69,7 @@ func (r *run) testCase(ctx context.Context, i int) (Outcome, jobs.TestResult, er
 	case out.Stdout.Truncated:
 		verdict.Reason = fmt.Sprintf("the output is over %d bytes, and should be about %d", limits.OutputBytes, len(answer))
 	default:
-		verdict.Reason = compare.Difference(r.job.Compare, cmp.Or(r.job.Tolerance, jobs.DefaultTolerance), out.Stdout.Bytes, answer)
+		verdict.Reason = compare.Difference(r.job.Compare, *cmp.Or(r.job.Tolerance, new(jobs.DefaultTolerance)), out.Stdout.Bytes, answer)
 		verdict.Passed = verdict.Reason == ""
 	}
 	if !verdict.Passed {

@@ -38,12 +38,13 @@ type Job struct {
 	Tests         []Test            `json:"tests,omitempty" doc:"Cases to run the program on, in place of one run."`
 	TestSet       string            `json:"test_set,omitempty" doc:"The id of stored cases, in place of tests."`
 	Compare       Comparison        `json:"compare,omitempty" enum:"lines,exact,tokens,float" doc:"How a case's output is held against its expected one; lines when left out."`
-	Tolerance     float64           `json:"tolerance,omitzero" required:"false" doc:"The absolute or relative error that float allows; 1e-6 when left out."`
+	Tolerance     *float64          `json:"tolerance,omitzero" required:"false" doc:"The absolute or relative error that float allows; 1e-6 when left out."`
 	FailFast      bool              `json:"fail_fast,omitzero" required:"false" doc:"Run no case after the first that fails."`
 	Policy        string            `json:"policy,omitempty" doc:"The operator's policy to run under."`
 	Egress        []string          `json:"egress,omitzero" required:"false" doc:"Narrows the policy's allowlist to these hosts. Empty, it denies all."`
 	Credentials   []string          `json:"credentials,omitzero" required:"false" doc:"Narrows the policy's credentials to these."`
 	Isolation     Isolation         `json:"isolation,omitempty" enum:"container,gvisor,vm" doc:"The weakest isolation that may run the job."`
+	Image         string            `json:"image,omitempty" doc:"The digest that the language's image must have, as in a result's sandbox.image. On any other the job is blocked."`
 	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`
 	Deadline      time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`
 	MaxAttempts   int               `json:"max_attempts,omitzero" required:"false" doc:"Bounds retries after faults of the fleet."`

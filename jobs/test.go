@@ -55,10 +55,10 @@ func (j *Job) validateTests() error {
 		return Invalid("compare", "%q is not lines, exact, tokens or float", clip(string(j.Compare)))
 	}
 	switch {
-	case j.Tolerance != 0 && j.Compare != CompareFloat:
+	case j.Tolerance != nil && j.Compare != CompareFloat:
 		return Invalid("tolerance", "has no effect unless compare is float")
-	case !(j.Tolerance >= 0 && j.Tolerance < 1):
-		return Invalid("tolerance", "%v is not between 0 and 1", j.Tolerance)
+	case j.Tolerance != nil && !(*j.Tolerance >= 0 && *j.Tolerance < 1):
+		return Invalid("tolerance", "%v is not between 0 and 1", *j.Tolerance)
 	case j.Tests != nil && len(j.Tests) == 0:
 		return Invalid("tests", "is empty, and no program can pass or fail that; leave it out to run the program once")
 	case !j.Tested() && j.Compare != "":

@@ -91,7 +91,7 @@ func (s *suite) firstFailure(t *testing.T) {
 	if got := s.run(t, job); !*got.Passed || len(got.Tests) != 2 || got.Stdout != "2.0000001\n" {
 		t.Errorf("right answers gave %+v", got)
 	}
-	job.Tolerance = 1e-9
+	job.Tolerance = new(0.0)
 	if got := s.run(t, job); *got.Passed || len(got.Tests) != 1 {
 		t.Errorf("wrong answers gave %+v", got)
 	}

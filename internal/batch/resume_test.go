@@ -19,7 +19,7 @@ func interrupt(t *testing.T, options Options, f *fleet) (output, journal string)
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
-		f.answer = func(ctx context.Context, job *jobs.Job) (jobs.Status, error) {
+		f.answer = func(_ context.Context, job *jobs.Job) (jobs.Status, error) {
 			if job.Code != "slow" {
 				return jobs.OK, nil
 			}

@@ -46,42 +46,48 @@ type Meter struct {
 
 	wall, cpu, credit time.Duration
 	unexplained       time.Duration // idle time that a wait still under way may account for
-	delays            map[string]time.Duration
+	threads           map[string]Thread
 }
 
-// Credit takes the wall and CPU time so far, and how long each thread has waited on
-// a run queue.
+// Thread is how long a thread has run, and how long it has waited on a run queue.
+type Thread struct{ Ran, Waited time.Duration }
+
+// Credit takes the program's wall and CPU time so far, and its threads' figures.
 //
-// Each interval earns the lesser of two times. A sleeper has no delay, and a program
-// that is held up by its own threads or quota has CPU time to show for the interval.
-func (m *Meter) Credit(wall, cpu time.Duration, delays map[string]time.Duration) time.Duration {
-	var delay, longest time.Duration
-	for thread, total := range delays {
-		waited := max(0, total-m.delays[thread])
-		delay, longest = delay+waited, max(longest, waited)
+// Each interval earns the lesser of two times. One is the longest wait of a thread
+// that the program's other threads cannot have caused, so a sleeper earns nothing
+// however many threads it wakes together. The other is the time for which the program
+// has no CPU time to show, so waiting for its own quota earns nothing either.
+func (m *Meter) Credit(wall, cpu time.Duration, threads map[string]Thread) time.Duration {
+	var delay time.Duration
+	for name, now := range threads {
+		before := m.threads[name]
+		others := max(0, cpu-m.cpu-(now.Ran-before.Ran))
+		delay = max(delay, now.Waited-before.Waited-others)
 	}
 	// This can be negative, which evens out the bursts in which a quota is spent.
 	idle := wall - m.wall - Earned(cpu-m.cpu, m.CPUs)
 	// Linux counts a wait only as it ends, so one may reach back to earlier intervals.
-	earned := min(delay, idle+min(m.unexplained, longest))
+	earned := min(delay, idle+min(m.unexplained, delay))
 	m.credit += earned
 	if m.unexplained = max(0, m.unexplained+idle-earned); delay > 0 {
 		m.unexplained = min(m.unexplained, max(0, idle))
 	}
-	m.wall, m.cpu, m.delays = wall, cpu, delays
+	m.wall, m.cpu, m.threads = wall, cpu, threads
 	return max(0, m.credit)
 }
 
-// Delays reads the run-queue delay of threads, given their folders in /proc. It
-// leaves out those that have ended.
-func Delays(threads []string) map[string]time.Duration {
-	delays := make(map[string]time.Duration, len(threads))
-	for _, thread := range threads {
-		text, _ := os.ReadFile(thread + "/schedstat")
+// Delays reads the figures of threads, given their folders in /proc. It leaves out
+// those that have ended.
+func Delays(folders []string) map[string]Thread {
+	threads := make(map[string]Thread, len(folders))
+	for _, folder := range folders {
+		text, _ := os.ReadFile(folder + "/schedstat")
 		if fields := strings.Fields(string(text)); len(fields) > 1 {
-			nanoseconds, _ := strconv.ParseInt(fields[1], 10, 64)
-			delays[thread] = time.Duration(nanoseconds)
+			ran, _ := strconv.ParseInt(fields[0], 10, 64)
+			waited, _ := strconv.ParseInt(fields[1], 10, 64)
+			threads[folder] = Thread{time.Duration(ran), time.Duration(waited)}
 		}
 	}
-	return delays
+	return threads
 }

@@ -1,6 +1,7 @@
 package deadline
 
 import (
+	"strconv"
 	"testing"
 	"time"
 )
@@ -31,7 +32,7 @@ func TestOnlyAnothersLoadExtendsALimit(t *testing.T) {
 				now = c.late
 			}
 			wall, cpu, delay = wall+wait, cpu+time.Duration(now.cpu*float64(wait)), delay+time.Duration(now.delay*float64(wait))
-			wait, starved = Next(time.Second, wall, meter.Credit(wall, cpu, map[string]time.Duration{"1": delay}))
+			wait, starved = Next(time.Second, wall, meter.Credit(wall, cpu, map[string]Thread{"1": {cpu, delay}}))
 		}
 		if (wall-c.stopped).Abs() > 10*time.Millisecond || starved != c.starved {
 			t.Errorf("%s: stopped at %v (starved: %t), want %v (%t)", name, wall, starved, c.stopped, c.starved)
@@ -43,9 +44,24 @@ func TestAWaitThatSpansLooksCountsInFull(t *testing.T) {
 	meter := Meter{CPUs: 1}
 	var credit time.Duration
 	for look, delay := range []time.Duration{0, 0, 5 * Gap / 2, 5 * Gap / 2, 5 * Gap} {
-		credit = meter.Credit(time.Duration(look+1)*Gap, 0, map[string]time.Duration{"1": delay})
+		credit = meter.Credit(time.Duration(look+1)*Gap, 0, map[string]Thread{"1": {Waited: delay}})
 	}
 	if credit != 5*Gap {
 		t.Errorf("got %v, want %v", credit, 5*Gap)
+	}
+}
+
+// Threads that wake together each wait for those before, and then all sleep.
+func TestWaitingBehindOwnThreadsEarnsNothing(t *testing.T) {
+	const herd, turn = 40, 200 * time.Microsecond
+	meter := Meter{CPUs: 1}
+	for look := time.Duration(1); look <= 10; look++ {
+		threads := map[string]Thread{}
+		for i := range herd {
+			threads[strconv.Itoa(i)] = Thread{Ran: look * turn, Waited: look * time.Duration(i) * turn}
+		}
+		if credit := meter.Credit(look*Gap, look*herd*turn, threads); credit != 0 {
+			t.Fatalf("earned %v after %d looks", credit, look)
+		}
 	}
 }
