@@ -86,6 +86,7 @@ type Shape struct {
 	DiskMB   int64
 	// Proxied gives the sandbox [ProxyAddress] and [TrustFile].
 	Proxied bool
+	Mounts  jobs.Mounts
 }
 
 // ShapeOf returns the shape of the sandbox that holds a job to its limits.

@@ -1,20 +1,26 @@
 package executor
 
-import "net"
+import (
+	"net"
+
+	"github.com/mayfly-fleet/mayfly/executor/internal/tunnel"
+)
 
 // Where a program finds its proxy, and the certificates that it should trust.
 const (
 	ProxyAddress = "127.0.0.1:3128"
-	TrustFile    = "/run/mayfly/ca.pem"
+	TrustFile    = tunnel.TrustFile
 )
 
 // Proxy is a sandbox's one way out.
 type Proxy interface {
 	// Serve answers one connection that the program made to [ProxyAddress], and closes
 	// it. It is called concurrently, and never once the program's run has returned, by
-	// when each connection yields what the program wrote to it and then ends.
+	// when each connection yields what the program wrote to it and then ends. The run
+	// does not wait for Serve to return. The connection has CloseWrite, and is closed
+	// when Serve returns.
 	Serve(net.Conn)
-	// Trust returns the content of [TrustFile].
+	// Trust returns the content of [TrustFile], which is at most 1 MiB.
 	Trust() []byte
 }
 

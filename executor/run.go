@@ -28,7 +28,10 @@ type Surroundings struct {
 func (e *Executor) RunWith(ctx context.Context, job *jobs.Job, with Surroundings) (*jobs.Result, error) {
 	result := &jobs.Result{ID: job.ID, Session: job.Session}
 	lang, err := e.admit(ctx, job)
-	if err != nil {
+	if verdict, ok := errors.AsType[*Verdict](err); ok {
+		result.Status, result.Reason = verdict.Status, verdict.Reason
+		return result, nil
+	} else if err != nil {
 		return result, err
 	}
 	steps, cancel := context.WithCancel(ctx)
@@ -68,6 +71,8 @@ func (e *Executor) admit(ctx context.Context, job *jobs.Job) (prepared, error) {
 		return lang, err
 	case job.Isolation != "" && !e.node.Isolation.Satisfies(job.Isolation):
 		return lang, fmt.Errorf("the job needs %s isolation, and this node has %s", job.Isolation, e.node.Isolation)
+	case job.Image != "" && job.Image != lang.image.Digest:
+		return lang, &Verdict{jobs.Blocked, fmt.Sprintf("the job is pinned to image %s, and this node's is %s", job.Image, lang.image.Digest)}
 	case !filledIn(job.Limits), len(lang.Compile) > 0 && !filledIn(job.CompileLimits):
 		return lang, errors.New("the job's limits are not filled in")
 	case job.Tested() && len(job.Tests) == 0:
@@ -112,6 +117,7 @@ func (r *run) steps(ctx context.Context) error {
 // own or stands for one of its test cases.
 func (r *run) runProgram(ctx context.Context, job *jobs.Job) (Outcome, error) {
 	shape, cmd := ShapeOf(job.Limits), r.lang.command(job)
+	shape.Mounts = job.Mounts()
 	if r.with.Proxy != nil {
 		shape.Proxied, cmd.Proxy = true, r.with.Proxy
 		maps.Copy(cmd.Env, proxyEnv())

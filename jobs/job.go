@@ -43,6 +43,8 @@ type Job struct {
 	Policy        string            `json:"policy,omitempty" doc:"The operator's policy to run under."`
 	Egress        []string          `json:"egress,omitzero" required:"false" doc:"Narrows the policy's allowlist to these hosts. Empty, it denies all."`
 	Credentials   []string          `json:"credentials,omitzero" required:"false" doc:"Narrows the policy's credentials to these."`
+	Writable      []string          `json:"writable,omitzero" required:"false" doc:"Narrows the policy's writable folders to these, of /workspace, /tmp and /dev/shm. Empty, none is writable."`
+	NoExec        bool              `json:"noexec,omitzero" required:"false" doc:"No file in those three folders can be executed or loaded as a library."`
 	Isolation     Isolation         `json:"isolation,omitempty" enum:"container,gvisor,vm" doc:"The weakest isolation that may run the job."`
 	Image         string            `json:"image,omitempty" doc:"The digest that the language's image must have, as in a result's sandbox.image. On any other the job is blocked."`
 	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`

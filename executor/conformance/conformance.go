@@ -61,6 +61,7 @@ func Run(t *testing.T, cfg Config) {
 		t.Run("first failure", s.firstFailure)
 		t.Run("collecting", s.collecting)
 	})
+	t.Run("tunnel", s.tunnel)
 	t.Run("clearing", s.clearing)
 	t.Run("crowding", s.crowding)
 	t.Run("sabotage", s.sabotage)

@@ -134,6 +134,9 @@ func commonSetup() (setup nursery.Setup, err error) {
 		return setup, os.NewSyscallError("getrlimit", err)
 	}
 	setup.Gate = int(min(interior.OpenFiles, files.Max-1))
+	if setup.NoExecFilter, err = seccomp.NoExecFilter(runtime.GOARCH); err != nil {
+		return setup, err
+	}
 	setup.Filter, err = seccomp.InheritedFilter(runtime.GOARCH, setup.Gate)
 	return setup, err
 }
@@ -181,6 +184,10 @@ func (b *Backend) Start(ctx context.Context, image executor.Image, shape executo
 		return nil, errors.New("native: the image was not prepared here")
 	}
 	s := &sandbox{backend: b, id: jobs.NewID(), shape: shape, templates: lang.templates, done: make(chan struct{})}
+	// A template has neither the proxy's variables nor the filter that noexec adds.
+	if shape.Proxied || shape.Mounts.NoExec {
+		s.templates = nil
+	}
 	if slices.Contains(b.node.Unenforced, "pids") {
 		s.processes = uint64(shape.Pids) + 1 // Linux 5.14 counts those of each user namespace apart
 	}

@@ -106,7 +106,8 @@ func (s *sandbox) entrance() []int { return slices.Concat(s.held[pidfdAt:], s.gr
 // launch has the nursery fork a process that will execute a command.
 func (s *sandbox) launch(ctx context.Context, cmd executor.Command) (*process, error) {
 	p, err := spawn(ctx, func(_ *process, fds []int) error {
-		return s.nest.request(nursery.Launch{Args: cmd.Args, Env: cmd.Env, StackBytes: cmd.StackBytes, Processes: s.processes}, fds, s.entrance()...)
+		launch := nursery.Launch{Args: cmd.Args, Env: cmd.Env, StackBytes: cmd.StackBytes, Processes: s.processes, NoExec: s.shape.Mounts.NoExec}
+		return s.nest.request(launch, fds, s.entrance()...)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("launch %s: %w", cmd.Args[0], err)

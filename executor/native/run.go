@@ -27,6 +27,12 @@ func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (out executor.O
 	if len(cmd.Args) == 0 {
 		return out, errors.New("the command is empty")
 	}
+	finishTunnel, err := s.openTunnel(cmd.Proxy)
+	if err != nil {
+		return out, err
+	}
+	defer func() { err = cmp.Or(err, finishTunnel()) }()
+
 	r := run{sandbox: s, cmd: cmd}
 	if r.process, err = s.processFor(ctx, cmd); err != nil {
 		if memory, _ := s.group.Memory(); memory.OwnLimit && memory.Kills > s.kills { // the job's files left it no room to start
@@ -147,7 +153,7 @@ func (r *run) watch(ctx context.Context) (*nursery.Exit, executor.Limit, error) 
 }
 
 // delays is empty where there is no cgroup, and the program then gets no credit.
-func (r *run) delays() map[string]time.Duration {
+func (r *run) delays() map[string]deadline.Thread {
 	threads, _ := r.group.Threads()
 	for i, id := range threads {
 		threads[i] = "/proc/" + id + "/task/" + id

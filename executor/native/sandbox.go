@@ -7,11 +7,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/internal/tunnel"
 	"github.com/mayfly-fleet/mayfly/executor/native/cgroup"
 	"github.com/mayfly-fleet/mayfly/executor/native/nursery"
 )
@@ -32,13 +34,22 @@ type sandbox struct {
 	swept   chan struct{} // PID 1's answers
 	done    chan struct{}
 
+	trust    *os.File // these two only if it is proxied
+	listener tunnel.Socket
+
 	templates *templates // nil once a program has run, or if none can be forked
 	forked    *process   // an interpreter that waits for the first program, or nil
 	files     given
 	kills     int64 // for lack of memory, by the end of the last program
 }
 
-const workspaceAt, pidfdAt = 0, 1
+// The descriptors that PID 1 sends.
+const (
+	workspaceAt = iota
+	pidfdAt
+	trustAt
+	listenerAt
+)
 
 // start leaves the undoing of a partial start to Destroy.
 func (s *sandbox) start(ctx context.Context, root *root) (err error) {
@@ -49,7 +60,10 @@ func (s *sandbox) start(ctx context.Context, root *root) (err error) {
 	if s.control, theirs, err = newSocket(); err != nil {
 		return err
 	}
-	err = s.nest.build.send(binary.AppendUvarint(nil, uint64(s.shape.DiskMB)), theirs)
+	request, err := binary.Append(nil, binary.NativeEndian, nursery.Build{DiskMB: s.shape.DiskMB, Mounts: s.shape.Mounts, Proxied: s.shape.Proxied})
+	if err == nil {
+		err = s.nest.build.send(request, theirs)
+	}
 	if nursery.Close(theirs); err != nil {
 		return fmt.Errorf("ask for a sandbox: %w", err)
 	}
@@ -59,6 +73,11 @@ func (s *sandbox) start(ctx context.Context, root *root) (err error) {
 	}
 	if s.held, err = s.control.awaitReady(ctx); err != nil {
 		return fmt.Errorf("build a sandbox: %w", err)
+	}
+	if s.shape.Proxied {
+		if err := s.keepTunnel(); err != nil {
+			return err
+		}
 	}
 	s.swept = make(chan struct{}, 1)
 	go s.listen()
@@ -117,6 +136,8 @@ func (s *sandbox) Destroy(ctx context.Context) error {
 	}
 	nursery.Close(s.held...)
 	s.held = nil
+	s.trust.Close()
+	s.listener.Close()
 	if s.control.Close(); s.swept != nil {
 		<-s.done
 	}

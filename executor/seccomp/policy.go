@@ -74,6 +74,10 @@ var allowed = []group{
 	{"facts about the system", `uname sysinfo getrandom`},
 }
 
+// unmountedFile fails with ENOSYS where the folders are noexec. The file that it makes
+// is in none of them, and could be executed.
+const unmountedFile = "memfd_create"
+
 // Linux's values, the same on amd64 and arm64.
 const (
 	afUnix, afInet, afInet6, afNetlink = 1, 2, 10, 16

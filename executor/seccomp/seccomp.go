@@ -55,11 +55,34 @@ func InheritedFilter(goarch string, gate int) ([]byte, error) {
 	return assemble(goarch, entering(uint32(gate))...)
 }
 
+// NoExecFilter returns a filter to install on top of another, in a sandbox whose
+// folders are noexec. It relies on that one to refuse other architectures' calls.
+func NoExecFilter(goarch string) ([]byte, error) {
+	table, err := callsOf(goarch)
+	if err != nil {
+		return nil, err
+	}
+	refusal := oneOf(0, uint32(table.SyscallNames[unmountedFile])).guard(offsetCall, []bpf.Instruction{bpf.RetConstant{Val: enosys}})
+	return encode(append(refusal, bpf.RetConstant{Val: allow}))
+}
+
+func callsOf(goarch string) (*arch.Info, error) {
+	table, ok := map[string]*arch.Info{"amd64": arch.X86_64, "arm64": arch.AARCH64}[goarch]
+	if !ok {
+		return nil, fmt.Errorf("sandboxes run on amd64 and arm64, not on %s", goarch)
+	}
+	return table, nil
+}
+
 func assemble(goarch string, extra ...rule) ([]byte, error) {
 	program, err := compile(goarch, extra...)
 	if err != nil {
 		return nil, err
 	}
+	return encode(program)
+}
+
+func encode(program []bpf.Instruction) ([]byte, error) {
 	raw, err := bpf.Assemble(program)
 	if err != nil {
 		return nil, fmt.Errorf("assemble the seccomp filter: %w", err)
@@ -70,9 +93,9 @@ func assemble(goarch string, extra ...rule) ([]byte, error) {
 // compile takes only the tables of call numbers from go-seccomp-bpf, whose own
 // assembler cannot target another machine than the one that it runs on.
 func compile(goarch string, extra ...rule) ([]bpf.Instruction, error) {
-	table, ok := map[string]*arch.Info{"amd64": arch.X86_64, "arm64": arch.AARCH64}[goarch]
-	if !ok {
-		return nil, fmt.Errorf("sandboxes run on amd64 and arm64, not on %s", goarch)
+	table, err := callsOf(goarch)
+	if err != nil {
+		return nil, err
 	}
 	program := []bpf.Instruction{
 		load(offsetArch),

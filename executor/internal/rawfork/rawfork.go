@@ -196,14 +196,22 @@ func lookPath(name, searchPath string) (string, error) {
 	return "", fmt.Errorf("the image has no %s in its PATH (%s)", name, searchPath)
 }
 
-// InstallFilter puts the calling thread, or with flags every thread, under a
-// seccomp filter that its children inherit. No-new-privileges must be set.
-func InstallFilter(filter []byte, flags uintptr) error {
-	program := unix.SockFprog{
+// Filter adds the installing of a seccomp filter. No-new-privileges must be set.
+func (c *Child) Filter(filter []byte) {
+	c.Do(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, Pointer(c, filterProgram(filter)))
+}
+
+func filterProgram(filter []byte) *unix.SockFprog {
+	return &unix.SockFprog{
 		Len:    uint16(len(filter) / unix.SizeofSockFilter),
 		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(filter))),
 	}
-	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+}
+
+// InstallFilter puts the calling thread, or with flags every thread, under a
+// seccomp filter that its children inherit. No-new-privileges must be set.
+func InstallFilter(filter []byte, flags uintptr) error {
+	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(filterProgram(filter))))
 	if errno != 0 {
 		return fmt.Errorf("install the seccomp filter: %w", errno)
 	}

@@ -58,6 +58,9 @@ func (n *nursery) launchProgram(c *rawfork.Child, launch Launch, fds []int) erro
 	if launch.Processes > 0 {
 		c.Limit(unix.RLIMIT_NPROC, unix.Rlimit{Cur: launch.Processes, Max: launch.Processes})
 	}
+	if launch.NoExec {
+		c.Filter(n.NoExecFilter)
+	}
 	c.Do(unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	c.Write(control, string(rune(Ready)))
 	c.Await(control)

@@ -9,21 +9,24 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 // Command is the argument that makes mayfly-guest a nursery.
 const Command = "nursery"
 
 // Version changes whenever anything in this file does.
-const Version = 2
+const Version = 3
 
 // The nursery reads its [Setup] as JSON from standard input, and requests from two
 // sockets of type SOCK_SEQPACKET. Each says [Ready] once it is served.
 const (
-	// BuildFD takes the size of the writable folders in MiB, as a varint, with one
-	// descriptor: the control socket of a new sandbox. Its PID 1 says [Ready] there,
-	// with descriptors of the workspace and of itself. For each byte that it is then
-	// sent, it kills every other process, waits for them, and sends the byte back.
+	// BuildFD takes a [Build], in binary, with one descriptor: the control socket of a
+	// new sandbox. Its PID 1 says [Ready] there, with descriptors of the workspace and
+	// of itself, and if it is proxied of the trust file and the listener. For each byte
+	// that it is then sent, it kills every other process, waits for them, and sends the
+	// byte back.
 	BuildFD = 3
 	// LaunchFD takes one byte with the descriptors of a [Launch]. The program's
 	// process says [Ready] on its control socket, and runs when it is sent a byte. Its
@@ -62,6 +65,7 @@ type Setup struct {
 	// limit on open files.
 	Gate           int
 	Filter         []byte
+	NoExecFilter   []byte
 	LastCapability int
 }
 
@@ -71,6 +75,13 @@ const PendingSignals = 1024
 
 // HookDir is under each sandbox's own /tmp, so only templates see it.
 const HookDir = "/tmp/hook"
+
+// Build is a sandbox to make.
+type Build struct {
+	DiskMB  int64
+	Mounts  jobs.Mounts
+	Proxied bool
+}
 
 // Launch is a command to run.
 type Launch struct {
@@ -82,6 +93,8 @@ type Launch struct {
 	Template bool
 	// Processes, if it is not zero, is set as RLIMIT_NPROC, for want of a cgroup.
 	Processes uint64
+	// NoExec adds the set-up's NoExecFilter.
+	NoExec bool
 }
 
 // The first byte of a message on a control socket. Any other is the number of an

@@ -6,11 +6,13 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"path"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
 	"github.com/mayfly-fleet/mayfly/executor/internal/rawfork"
+	"github.com/mayfly-fleet/mayfly/executor/internal/tunnel"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -23,15 +25,19 @@ const (
 	initControl = iota
 	initFirst
 	initSecond
+	initTrust
+	initListener
 )
 
 // build forks the PID 1 of a new sandbox.
 //
-// It keeps the calls for the next sandbox of the same size. After each fork, every
+// It keeps the calls for the next sandbox of the same kind. After each fork, every
 // page that the nursery writes to has to be copied, so it writes to few.
 func (n *nursery) build(request []byte, fds []int) error {
-	diskMB, _ := binary.Uvarint(request)
-	want := blueprint{int64(diskMB), fds[0]}
+	want := blueprint{control: fds[0]}
+	if _, err := binary.Decode(request, binary.NativeEndian, &want.Build); err != nil {
+		return fmt.Errorf("read the request: %w", err)
+	}
 	if n.plans[want] == nil {
 		if len(n.plans) == maxPlans {
 			for _, c := range n.plans {
@@ -56,7 +62,7 @@ var userShares = map[string]string{
 
 // blueprint is all that differs between the calls of two sandboxes.
 type blueprint struct {
-	diskMB  int64
+	Build
 	control int
 }
 
@@ -81,18 +87,21 @@ func (n *nursery) plan(b blueprint) *rawfork.Child {
 	for _, m := range n.masked {
 		mount(c, m.empty, m.path, "", unix.MS_BIND, "")
 	}
-	for dir, options := range interior.Writable(b.diskMB) {
-		mount(c, "tmpfs", dir, "tmpfs", plain, options)
-	}
 	mount(c, "devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=0666,max=16")
 	raiseLoopback(c)
 
-	open(c, jobs.Workspace, unix.O_PATH|unix.O_DIRECTORY)
+	mountFolders(c, b.Build)
 	c.Do(unix.SYS_PIDFD_OPEN, 1)
+	handed := []int{initFirst, initSecond}
+	if b.Proxied {
+		placeTrust(c)
+		listen(c)
+		handed = append(handed, initTrust, initListener)
+	}
 	n.dropCapabilities(c)
 	c.Do(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0) // closes its memory and descriptors to the program
 	c.Handle(unix.SIGCHLD, rawfork.Ignore)        // the kernel then reaps for it
-	sendReady(c, initFirst, initSecond)
+	sendReady(c, handed...)
 	c.Do(unix.SYS_CLOSE_RANGE, initFirst, math.MaxUint32)
 
 	const everyone = math.MaxUint32 // -1
@@ -102,6 +111,51 @@ func (n *nursery) plan(b blueprint) *rawfork.Child {
 	c.Do(unix.SYS_WAIT4, everyone, 0, unix.WALL) // returns when there is no child left
 	c.Do(unix.SYS_WRITE, initControl, order, 1)
 	return c
+}
+
+// mountFolders leaves the workspace open at initFirst, where it can be written
+// whatever the program may do.
+func mountFolders(c *rawfork.Child, b Build) {
+	var flags uintptr = plain
+	if b.Mounts.NoExec {
+		flags |= unix.MS_NOEXEC
+	}
+	for dir, options := range interior.Writable(b.DiskMB) {
+		mount(c, "tmpfs", dir, "tmpfs", flags, options)
+		if dir == jobs.Workspace {
+			open(c, dir, unix.O_PATH|unix.O_DIRECTORY)
+		}
+		if !b.Mounts.Writable(dir) {
+			cover(c, dir, flags)
+		}
+	}
+}
+
+// cover hides a mount under a read-only view of it. What is already open stays writable.
+func cover(c *rawfork.Child, dir string, flags uintptr) {
+	mount(c, dir, dir, "", unix.MS_BIND, "")
+	mount(c, "", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|flags, "")
+}
+
+// placeTrust leaves an empty trust file open at initTrust.
+func placeTrust(c *rawfork.Child) {
+	run := path.Dir(tunnel.TrustDir)
+	mount(c, "tmpfs", run, "tmpfs", plain, fmt.Sprintf("mode=0755,size=%d", tunnel.MaxTrust))
+	c.Do(unix.SYS_MKDIRAT, 0, c.Text(tunnel.TrustDir), 0o755)
+	c.Do(unix.SYS_OPENAT, 0, c.Text(tunnel.TrustFile), unix.O_WRONLY|unix.O_CREAT, 0o644)
+	cover(c, run, sealed)
+}
+
+// listen leaves the proxy's listener open at initListener.
+func listen(c *rawfork.Child) {
+	const port = tunnel.Port>>8 | tunnel.Port&0xff<<8 // in the network's order
+	c.Do(unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM)
+	for _, o := range tunnel.ListenerOptions {
+		c.Do(unix.SYS_SETSOCKOPT, initListener, uintptr(o.Level), uintptr(o.Name), rawfork.Pointer(c, new(int32(o.Value))), 4)
+	}
+	address := unix.RawSockaddrInet4{Family: unix.AF_INET, Port: port, Addr: [4]byte{127, 0, 0, 1}}
+	c.Do(unix.SYS_BIND, initListener, rawfork.Pointer(c, &address), unix.SizeofSockaddrInet4)
+	c.Do(unix.SYS_LISTEN, initListener, tunnel.Backlog)
 }
 
 // dropCapabilities empties every set, which entering a user namespace has filled.

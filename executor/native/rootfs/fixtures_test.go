@@ -89,7 +89,7 @@ func newStore(t *testing.T, cfg Config) *Store {
 // list checks what every root promises, and returns the rest of it as [layer]'s entries.
 func list(t *testing.T, dir string) (entries []string) {
 	t.Helper()
-	promised := map[string]bool{"./": true, "workspace/": true, "tmp/": true, "proc/": true, "dev/": true, "sys/": true, "etc/": true}
+	promised := map[string]bool{"./": true, "workspace/": true, "tmp/": true, "proc/": true, "dev/": true, "sys/": true, "etc/": true, "run/": true}
 	for name, content := range interior.EtcFiles() {
 		promised["etc/"+name+"="+content] = true
 	}

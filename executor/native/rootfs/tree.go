@@ -73,7 +73,7 @@ func (t *tree) furnish() error {
 	for _, name := range []string{path.Base(jobs.Workspace), "tmp", "proc", "dev", "sys"} {
 		errs = append(errs, t.remove(t.top.children[name]), t.mkdir(name))
 	}
-	errs = append(errs, t.mkdir("etc"))
+	errs = append(errs, t.mkdir("etc"), t.mkdir("run"))
 	for name, content := range interior.EtcFiles() {
 		errs = append(errs, t.text("etc/"+name, content))
 	}

@@ -1,0 +1,30 @@
+package jobs
+
+import "slices"
+
+var folders = [...]string{Workspace, "/tmp", "/dev/shm"}
+
+// Folders returns the only folders in which a program can ever write.
+func Folders() []string { return slices.Clone(folders[:]) }
+
+// Mounts says what a program may not do in the [Folders]. The zero value forbids
+// nothing. It is comparable, and has a fixed size.
+type Mounts struct {
+	ReadOnly [len(folders)]bool // in the order of Folders
+	NoExec   bool
+}
+
+// Writable reports whether a program can write in a folder.
+func (m Mounts) Writable(folder string) bool {
+	i := slices.Index(folders[:], folder)
+	return i >= 0 && !m.ReadOnly[i]
+}
+
+// Mounts returns what the job's Writable and NoExec ask for.
+func (j *Job) Mounts() Mounts {
+	m := Mounts{NoExec: j.NoExec}
+	for i, folder := range folders {
+		m.ReadOnly[i] = j.Writable != nil && !slices.Contains(j.Writable, folder)
+	}
+	return m
+}
