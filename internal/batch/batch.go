@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/internal/input"
+	"github.com/mayfly-fleet/mayfly/internal/junit"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -99,13 +100,8 @@ type Row struct {
 	JSON    []byte      // valid only during the call
 }
 
-// Case is a row in a JUnit report. Its text may hold any bytes.
-type Case struct {
-	Class, Name    string
-	Time           time.Duration
-	Message        string // why it did not pass
-	Stdout, Stderr string // reported only if it did not pass
-}
+// Case is a row in a JUnit report.
+type Case = junit.Case
 
 // Options are the choices of a command's user.
 type Options struct {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/internal/junit"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -25,10 +26,10 @@ type Run struct {
 	identity identity
 
 	rows    io.Writer
-	out     *output   // nil unless rows go to a regular file
-	device  io.Closer // a named output that is no regular file
-	junit   *junit    // nil unless asked for
-	settled bool      // a resume would have nothing to ask of the journal
+	out     *output       // nil unless rows go to a regular file
+	device  io.Closer     // a named output that is no regular file
+	junit   *junit.Report // nil unless asked for
+	settled bool          // a resume would have nothing to ask of the journal
 
 	mu      sync.Mutex
 	sum     Summary
@@ -66,7 +67,7 @@ func (r *Run) openFiles() (err error) {
 	if report, _ := os.Stat(r.options.JUnit); among(append(taken, r.destination()), report) {
 		return errors.New("the JUnit report would go to the input or the results; choose another file with --junit")
 	}
-	r.junit, err = openJUnit(r.options.JUnit, r.work.Name)
+	r.junit, err = junit.Open(r.options.JUnit, r.work.Name)
 	return err
 }
 
@@ -122,7 +123,7 @@ func (r *Run) Summary() Summary {
 func (r *Run) Close() error {
 	var errs []error
 	if r.junit != nil {
-		errs = append(errs, r.junit.close())
+		errs = append(errs, r.junit.Close())
 	}
 	if r.device != nil {
 		errs = append(errs, r.device.Close())

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/internal/junit"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -26,7 +27,7 @@ func (r *Run) Do(ctx context.Context, fleet Fleet) (err error) {
 	defer func() {
 		r.update(func(sum *Summary) { sum.Elapsed, r.started = time.Since(r.started), time.Time{} })
 		if r.junit != nil {
-			err = errors.Join(err, r.junit.write(r.Summary(), err))
+			err = errors.Join(err, r.junit.Write(r.Summary().Elapsed, err))
 		}
 	}()
 	if r.out != nil && (r.work.Input.Once || r.out.kept < r.sum.Total) {
@@ -175,7 +176,11 @@ func (r *Run) report(row Row) error {
 		if r.work.Case != nil {
 			c = r.work.Case(row)
 		}
-		if err := r.junit.add(row, c); err != nil {
+		var fault *junit.Fault
+		if !row.Passed {
+			fault = &junit.Fault{Type: string(row.Status), Verdict: row.Status.Verdict()}
+		}
+		if err := r.junit.Add(c, fault); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/internal/junit"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -88,7 +89,7 @@ func readReport(t *testing.T, path string) (r report) {
 
 func TestJUnitIsWellFormedForAnyBytes(t *testing.T) {
 	const markup = "]]></testcase>&<\"'\r\n\té"
-	noise := make([]byte, 3*maxCaseText)
+	noise := make([]byte, 3*junit.MaxText)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(noise)
 	hostile := "\x00\x1b\uFFFE\xed\xa0\x80" + string(noise)
 

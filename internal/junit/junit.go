@@ -1,4 +1,5 @@
-package batch
+// Package junit writes reports in the XML that CI services read.
+package junit
 
 import (
 	"bufio"
@@ -9,16 +10,29 @@ import (
 	"io"
 	"os"
 	"time"
-
-	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// maxCaseText bounds each text of a case: CI services refuse large reports.
-const maxCaseText = 16 << 10
+// MaxText bounds each text of a case: CI services refuse large reports.
+const MaxText = 16 << 10
 
-// junit writes a report. The counts come first in it, so the cases wait in a
-// temporary file. encoding/xml replaces whatever XML cannot hold.
-type junit struct {
+// Case is one test. Its text may hold any bytes: encoding/xml replaces whatever XML
+// cannot hold.
+type Case struct {
+	Class, Name    string
+	Time           time.Duration
+	Message        string // why it did not pass
+	Stdout, Stderr string // reported only if it did not pass
+}
+
+// Fault says how a case did not pass.
+type Fault struct {
+	Type    string
+	Verdict bool // it is a failure of what was tested, and no error in testing it
+}
+
+// Report is a report in the making. The counts come first in it, so the cases wait in
+// a temporary file.
+type Report struct {
 	suite  string
 	report *os.File
 	spool  *os.File
@@ -39,13 +53,13 @@ type xmlCase struct {
 }
 
 type xmlFault struct {
-	Type    jobs.Status `xml:"type,attr"`
-	Message string      `xml:"message,attr"`
+	Type    string `xml:"type,attr"`
+	Message string `xml:"message,attr"`
 }
 
-// openJUnit finds out now whether the report can be written, and leaves what the
+// Open finds out now whether the report can be written, and leaves what the
 // file holds until it is.
-func openJUnit(name, suite string) (*junit, error) {
+func Open(name, suite string) (*Report, error) {
 	report, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, fmt.Errorf("--junit: %w", err)
@@ -54,21 +68,21 @@ func openJUnit(name, suite string) (*junit, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("--junit: %w", err), report.Close())
 	}
-	j := &junit{suite: suite, report: report, spool: spool, cases: bufio.NewWriter(spool)}
+	j := &Report{suite: suite, report: report, spool: spool, cases: bufio.NewWriter(spool)}
 	if err := os.Remove(spool.Name()); err != nil { // so that a crash leaves nothing
-		return nil, errors.Join(err, j.close())
+		return nil, errors.Join(err, j.Close())
 	}
 	return j, nil
 }
 
-// add records a verdict that is no pass as a failure, and any other status as an error.
-func (j *junit) add(row Row, c Case) error {
+// Add records a case, which passed if it has no fault.
+func (j *Report) Add(c Case, how *Fault) error {
 	element := xmlCase{Class: clip(c.Class), Name: clip(c.Name), Time: seconds(c.Time)}
 	j.tests++
-	if !row.Passed {
-		fault := &xmlFault{row.Status, clip(cmp.Or(c.Message, string(row.Status)))}
+	if how != nil {
+		fault := &xmlFault{how.Type, clip(cmp.Or(c.Message, how.Type))}
 		element.Stdout, element.Stderr = clip(c.Stdout), clip(c.Stderr)
-		if row.Status.Verdict() {
+		if how.Verdict {
 			element.Failure, j.failures = fault, j.failures+1
 		} else {
 			element.Error, j.errors = fault, j.errors+1
@@ -81,11 +95,11 @@ func (j *junit) add(row Row, c Case) error {
 	return err
 }
 
-// write writes the report. A run that stopped gains an error, so that a part of it
+// Write writes the report. A run that stopped gains an error, so that a part of it
 // cannot pass for the whole.
-func (j *junit) write(sum Summary, stopped error) error {
+func (j *Report) Write(elapsed time.Duration, stopped error) error {
 	if stopped != nil {
-		if err := j.add(Row{Status: Unfinished}, Case{Class: j.suite, Name: "the whole run", Message: stopped.Error()}); err != nil {
+		if err := j.Add(Case{Class: j.suite, Name: "the whole run", Message: stopped.Error()}, &Fault{Type: "unfinished"}); err != nil {
 			return err
 		}
 	}
@@ -98,7 +112,7 @@ func (j *junit) write(sum Summary, stopped error) error {
 		}
 	}
 	w := bufio.NewWriter(j.report) // Flush returns the first error of any write
-	counts := fmt.Sprintf(`tests="%d" failures="%d" errors="%d" time="%s"`, j.tests, j.failures, j.errors, seconds(sum.Elapsed))
+	counts := fmt.Sprintf(`tests="%d" failures="%d" errors="%d" time="%s"`, j.tests, j.failures, j.errors, seconds(elapsed))
 	fmt.Fprintf(w, "%s<testsuites %s>\n  <testsuite name=\"", xml.Header, counts)
 	xml.Escape(w, []byte(j.suite))
 	fmt.Fprintf(w, "\" %s>\n", counts)
@@ -109,14 +123,15 @@ func (j *junit) write(sum Summary, stopped error) error {
 	return w.Flush()
 }
 
-func (j *junit) close() error { return errors.Join(j.spool.Close(), j.report.Close()) }
+// Close releases the report's files.
+func (j *Report) Close() error { return errors.Join(j.spool.Close(), j.report.Close()) }
 
 func seconds(d time.Duration) string { return fmt.Sprintf("%.3f", d.Seconds()) }
 
 // clip keeps both ends of a long text, since a traceback ends with its cause.
 func clip(text string) string {
-	if len(text) <= maxCaseText {
+	if len(text) <= MaxText {
 		return text
 	}
-	return fmt.Sprintf("%s\n[%d bytes left out]\n%s", text[:maxCaseText/2], len(text)-maxCaseText, text[len(text)-maxCaseText/2:])
+	return fmt.Sprintf("%s\n[%d bytes left out]\n%s", text[:MaxText/2], len(text)-MaxText, text[len(text)-MaxText/2:])
 }
