@@ -36,7 +36,7 @@ func (j *Job) Validate() error {
 		validateArgs("args", j.Args), j.validateEnv(), j.validateFiles(), j.validateCollect(), j.validateTests(), j.validateLabels(),
 	}
 	for _, name := range [...]struct{ field, value string }{
-		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy},
+		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy}, {"image", j.Image},
 	} {
 		if name.value != "" {
 			errs = append(errs, ValidateName(name.field, name.value))
