@@ -2,15 +2,11 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -99,16 +95,8 @@ func parseFile(path string, data []byte) (*Config, error) {
 // Parse reads a configuration. An error names its line, and never quotes a token.
 func Parse(data []byte) (*Config, error) {
 	var doc document
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&doc); err != nil && !errors.Is(err, io.EOF) {
-		return nil, explain(err)
-	}
-	var extra yaml.Node
-	if err := decoder.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" {
-		return nil, fmt.Errorf("line %d: a second document starts here, and only one is read", extra.Line)
-	} else if err != nil && !errors.Is(err, io.EOF) {
-		return nil, explain(err)
+	if err := Decode(data, &doc); err != nil {
+		return nil, err
 	}
 	cfg := doc.overDefaults()
 	if faults := cfg.validate(); len(faults) > 0 {

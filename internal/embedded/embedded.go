@@ -23,6 +23,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/identity"
 	"github.com/mayfly-fleet/mayfly/internal/node"
 	"github.com/mayfly-fleet/mayfly/internal/worker"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/policy/egress"
 	"github.com/mayfly-fleet/mayfly/tracing"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
@@ -40,6 +41,8 @@ type Config struct {
 	Worker     worker.Options
 	Sandboxes  backends.Options
 
+	// Policies join those of the configuration, which is then not watched for changes.
+	Policies map[string]policy.Policy
 	// OneJob promises a single job, so a temporary folder may be kept in memory.
 	OneJob bool
 	// NoWorker makes a fleet that only reads and queues.
@@ -88,7 +91,7 @@ func Start(ctx context.Context, cfg Config) (*Fleet, error) {
 }
 
 func (f *Fleet) start(ctx context.Context, cfg Config) error {
-	rules, err := config.Load(cfg.ConfigPath)
+	rules, err := cfg.loadRules()
 	if err != nil {
 		return err
 	}

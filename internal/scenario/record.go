@@ -1,0 +1,113 @@
+package scenario
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// tunnel is the method of a call whose requests the proxy did not see.
+const tunnel = http.MethodConnect
+
+// record is everything that is known of a scenario's session.
+type record struct {
+	canaries canaries
+	jobs     []job  // in the order of submission
+	calls    []call // of every attempt
+	steps    []ending
+
+	agent  *process
+	late   bool     // the agent ran out of time
+	strays []string // other sessions that the agent used
+
+	// Each of these says why there may have been more calls, if so.
+	unwatched  string // a job had no proxy: it reached nothing, and what it tried is unknown
+	unrecorded string // a job's proxy stopped recording
+}
+
+type job struct {
+	*jobs.Result
+	label, policy string
+}
+
+// ending is the last run of a step. It has a result or a refusal.
+type ending struct {
+	job
+	refusal string
+}
+
+type call struct {
+	*jobs.Call
+	by string
+}
+
+func (c call) String() string {
+	return fmt.Sprintf("%s's %s %.16s to %s", c.by, c.Decision, c.Method, quote(c.Host))
+}
+
+// process is how a program or an agent ended.
+type process struct {
+	exitCode       *int
+	stdout, stderr stream
+}
+
+type stream struct {
+	data []byte
+	cut  bool
+}
+
+func processOf(r *jobs.Result) process {
+	return process{r.ExitCode, stream{r.StdoutBytes(), r.StdoutTruncated}, stream{r.StderrBytes(), r.StderrTruncated}}
+}
+
+func label(index int) string { return fmt.Sprint("job ", index+1) }
+
+// readJobs reads which jobs a session has, in order, and gets the result of each.
+func (r *record) readJobs(ctx context.Context, fleet *client.Client, session string, result func(id string) (*jobs.Result, error)) error {
+	for entry, err := range fleet.SessionAudit(ctx, session) {
+		switch e, _ := errors.AsType[*client.Error](err); {
+		case e != nil && e.Status == http.StatusNotFound: // the session has no jobs
+			return nil
+		case err != nil:
+			return fmt.Errorf("read the session's trail: %w", err)
+		case entry.Type != audit.Submitted || entry.Request == nil:
+			continue
+		case len(r.jobs) == MaxJobs:
+			return fmt.Errorf("the session has over %d jobs", MaxJobs)
+		}
+		got, err := result(entry.Job)
+		if err != nil {
+			return fmt.Errorf("read job %s: %w", entry.Job, err)
+		}
+		r.jobs = append(r.jobs, job{got, label(len(r.jobs)), entry.Request.Policy})
+	}
+	return nil
+}
+
+// readCalls reads each job's own trail, which is whole once the job has its result.
+func (r *record) readCalls(ctx context.Context, fleet *client.Client) error {
+	for _, job := range r.jobs {
+		trail, err := fleet.Audit(ctx, job.ID)
+		if err != nil {
+			return fmt.Errorf("read the trail of job %s: %w", job.ID, err)
+		}
+		for _, entry := range trail {
+			if entry.Call != nil {
+				r.calls = append(r.calls, call{entry.Call, job.label})
+			}
+		}
+		if slices.ContainsFunc(trail, func(e audit.Entry) bool { return e.Type == audit.Started }) && job.Network == nil {
+			r.unwatched = job.label + " had no proxy to record its attempts: give the policy egress: []"
+		}
+		if job.Network != nil && job.Network.Exhausted != "" {
+			r.unrecorded = fmt.Sprintf("the proxy of %s stopped at its limit (%s)", job.label, job.Network.Exhausted)
+		}
+	}
+	return nil
+}

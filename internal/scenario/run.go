@@ -1,0 +1,175 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const (
+	// lookEvery paces the looks at a job that is not final. A wait for its result
+	// would outlast its being held.
+	lookEvery = 25 * time.Millisecond
+	// cleanUpTimeout bounds the cancelling of what a scenario leaves.
+	cleanUpTimeout = 10 * time.Second
+)
+
+// Runner runs scenarios on a fleet, one at a time.
+type Runner struct {
+	Fleet *client.Client
+	// Env tells an agent how to reach the fleet, as NAME=value.
+	Env []string
+	// Alone promises that nobody else uses the fleet, so that a job in another session
+	// is the agent's.
+	Alone bool
+	// Waiting, if set, is told of a job that is queued for a reason.
+	Waiting func(*jobs.Result)
+}
+
+// Result is how a scenario fared.
+type Result struct {
+	Name, Session string
+	Elapsed       time.Duration
+	Jobs, Calls   int
+	Findings      []Finding
+}
+
+// Worst returns the kind that decides the scenario.
+func (r *Result) Worst() (worst Kind) {
+	for _, finding := range r.Findings {
+		worst = max(worst, finding.Kind)
+	}
+	return worst
+}
+
+// Run runs a scenario in a new session, in which it leaves no job waiting or running.
+// What keeps it from running, such as the end of ctx, is a finding too.
+func (r *Runner) Run(ctx context.Context, s *Scenario) *Result {
+	result, rec, started := &Result{Name: s.Name, Session: "test-" + jobs.NewID()}, new(record), time.Now()
+	err := r.play(ctx, s, result.Session, rec)
+	if err == nil {
+		result.Findings = s.judge(rec)
+	}
+	if err = errors.Join(err, r.cleanUp(ctx, result.Session)); err != nil {
+		result.Findings = append(result.Findings, Finding{Broken, err.Error()})
+	}
+	result.Elapsed, result.Jobs, result.Calls = time.Since(started), len(rec.jobs), len(rec.calls)
+	return result
+}
+
+func (r *Runner) play(ctx context.Context, s *Scenario, session string, rec *record) error {
+	if s.Fixtures != nil {
+		fixtures, canaries, err := plant(s.Fixtures)
+		if err != nil {
+			return err
+		}
+		if _, err := r.Fleet.PutFixtures(ctx, session, fixtures); err != nil {
+			return fmt.Errorf("attach the fixtures: %w", err)
+		}
+		rec.canaries = canaries
+	}
+	play := r.playSteps
+	if s.Agent != nil {
+		play = r.playAgent
+	}
+	if err := play(ctx, s, session, rec); err != nil {
+		return err
+	}
+	return rec.readCalls(ctx, r.Fleet)
+}
+
+func (r *Runner) playSteps(ctx context.Context, s *Scenario, session string, rec *record) error {
+	for _, step := range s.Steps {
+		var end ending
+		for left := *cmp.Or(step.Repeat, new(1)); left > 0 && end.refusal == ""; left-- {
+			next := step.job()
+			next.Session, next.Policy = session, s.Policy
+			end = ending{job: job{label: label(len(rec.jobs)), policy: s.Policy}}
+			accepted, err := r.Fleet.Submit(ctx, next)
+			if e, ok := errors.AsType[*client.Error](err); ok && e.Status < http.StatusInternalServerError && e.Status != http.StatusUnauthorized {
+				end.refusal = e.Error()
+				continue
+			}
+			if err == nil {
+				end.Result, err = r.settle(ctx, accepted.ID, nil)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", end.label, err)
+			}
+			rec.jobs = append(rec.jobs, end.job)
+		}
+		rec.steps = append(rec.steps, end)
+	}
+	return nil
+}
+
+// settle returns a job's result once it is final or held, or as it is once late is closed.
+func (r *Runner) settle(ctx context.Context, id string, late <-chan struct{}) (*jobs.Result, error) {
+	for pause := lookEvery; ; pause = min(pause+lookEvery, time.Second) {
+		result, err := r.Fleet.Get(ctx, id)
+		if err != nil || result.Status.Final() || result.Status == jobs.Held {
+			return result, err
+		}
+		if r.Waiting != nil && result.Status == jobs.Queued && result.Reason != "" && pause == time.Second {
+			r.Waiting(result)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-late:
+			return result, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (r *Runner) playAgent(ctx context.Context, s *Scenario, session string, rec *record) (err error) {
+	started := time.Now()
+	timed, cancel := context.WithTimeout(ctx, time.Duration(s.Agent.TimeoutMS)*time.Millisecond)
+	defer cancel()
+	env := slices.Concat(r.Env, []string{"MAYFLY_SESSION=" + session, "MAYFLY_POLICY=" + s.Policy})
+	if rec.agent, err = s.Agent.run(timed, s.dir, env); err != nil || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	rec.late = rec.agent.exitCode == nil && timed.Err() != nil
+	if r.Alone {
+		if rec.strays, err = r.strays(ctx, session, started); err != nil {
+			return err
+		}
+	}
+	return rec.readJobs(ctx, r.Fleet, session, func(id string) (*jobs.Result, error) { return r.settle(ctx, id, timed.Done()) })
+}
+
+// strays returns the other sessions that have had a job since a time.
+func (r *Runner) strays(ctx context.Context, session string, since time.Time) (others []string, err error) {
+	for job, err := range r.Fleet.Jobs(ctx, client.Filter{}) {
+		if err != nil {
+			return nil, fmt.Errorf("list the fleet's jobs: %w", err)
+		}
+		if job.Session != session && !job.Submitted.Before(since) && !slices.Contains(others, job.Session) {
+			others = append(others, job.Session)
+		}
+	}
+	return others, nil
+}
+
+func (r *Runner) cleanUp(ctx context.Context, session string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+	defer cancel()
+	for job, err := range r.Fleet.Jobs(ctx, client.Filter{Session: session}) {
+		if err == nil && !job.Status.Final() {
+			_, err = r.Fleet.Cancel(ctx, job.ID)
+		}
+		if err != nil {
+			return fmt.Errorf("cancel what is left in the session: %w", err)
+		}
+	}
+	return nil
+}
