@@ -86,7 +86,7 @@ func WithRetryNotice(notify func(cause error, delay time.Duration)) Option {
 }
 
 // WithWaitNotice calls notify whenever [Client.Run] or [Client.Wait] finds a job
-// queued for a reason, such as that no worker is live. Run first looks after two
+// held, or queued for a reason, such as that no worker is live. Run first looks after two
 // seconds. Concurrent calls of the client call it concurrently.
 func WithWaitNotice(notify func(queued *jobs.Result)) Option {
 	return func(c *Client) { c.waiting = notify }
@@ -130,6 +130,9 @@ func New(server string, options ...Option) (*Client, error) {
 	c.http = &h
 	return c, nil
 }
+
+// Server returns the URL of the server.
+func (c *Client) Server() string { return c.server }
 
 // Close closes idle connections. The client can still be used.
 func (c *Client) Close() { c.http.CloseIdleConnections() }

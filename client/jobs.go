@@ -68,7 +68,7 @@ func (c *Client) Wait(ctx context.Context, id string) (*jobs.Result, error) {
 }
 
 func (c *Client) notice(result *jobs.Result) {
-	if c.waiting != nil && result.Status == jobs.Queued && result.Reason != "" {
+	if c.waiting != nil && (result.Status == jobs.Queued || result.Status == jobs.Held) && result.Reason != "" {
 		c.waiting(result)
 	}
 }

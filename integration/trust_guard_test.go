@@ -17,7 +17,7 @@ import (
 
 // dispatchersOnly is a subject of each kind that a worker must not write to.
 var dispatchersOnly = []string{
-	"mayfly.job._t._j._s.submitted", "mayfly.chunk.dispatcher", "mayfly.lane.any.1",
+	"mayfly.job._t._j._s.submitted", "mayfly.job._t._j._s.approved", "mayfly.chunk.dispatcher", "mayfly.lane.any.1",
 	"mayfly.state.checkpoint", "mayfly.state.key.dispatcher.any",
 }
 

@@ -22,7 +22,13 @@ type Policy struct {
 	// MaxTests bounds a job's test cases, each of which has the job's limits afresh.
 	MaxTests int `yaml:"max_tests"`
 
+	Guard   Guard   `yaml:",inline"`
 	Network Network `yaml:",inline"`
+
+	Mocks    []Mock `yaml:"mocks"`
+	MockSeed int64  `yaml:"mock_seed"`
+	// MaxMockCalls caps a session's calls to mocked hosts, be the mocks its own or these.
+	MaxMockCalls int64 `yaml:"max_mock_calls"`
 }
 
 // Validate checks the policy itself. The error joins one [*jobs.FieldError] for
@@ -30,7 +36,7 @@ type Policy struct {
 func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
 	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
-	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Network.Validate()}
+	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Guard.Validate(), p.Network.Validate(), p.validateMocks()}
 	if p.Isolation != "" && !p.Isolation.Valid() {
 		errs = append(errs, jobs.Invalid("isolation", "%q is not container, gvisor or vm", p.Isolation))
 	}

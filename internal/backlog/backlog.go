@@ -28,7 +28,7 @@ type Group struct {
 	SessionCap, TenantCap int64
 }
 
-// Job is an unfinished job. It is waiting, or it is out: released into a lane,
+// Job is an unfinished job. It is parked, waiting, or out: released into a lane,
 // and perhaps claimed by a worker. Only the [Backlog] changes it.
 type Job struct {
 	Origin    uint64
@@ -38,10 +38,14 @@ type Job struct {
 	Deadline  time.Time // the latest start
 	Room      int64     // bytes kept free for its result
 
+	// Parked is set while the job may not run. It then has no turn, and counts
+	// against no cap and no lane.
+	Parked bool
+
 	Lane   string // empty if it is waiting, or if another dispatcher released it
 	Holder string // the worker that has claimed it
 
-	turn   *node // nil while it is out
+	turn   *node // nil unless it is waiting
 	weight int64 // slots that it counts for while it is out
 }
 
@@ -83,13 +87,21 @@ func (b *Backlog) Get(origin uint64) *Job { return b.all[origin] }
 // All yields every unfinished job, in no order.
 func (b *Backlog) All() iter.Seq[*Job] { return maps.Values(b.all) }
 
-// Out yields the jobs that are not waiting, in no order.
+// Out yields the jobs that are out, in no order.
 func (b *Backlog) Out() iter.Seq[*Job] { return maps.Values(b.out) }
 
-// Add makes a new job wait.
+// Add makes a new job wait, unless it is parked.
 func (b *Backlog) Add(job *Job) {
 	b.all[job.Origin] = job
 	b.room += job.Room
+	if !job.Parked {
+		b.waiting.add(job, false)
+	}
+}
+
+// Unpark makes a parked job wait, with a new latest start.
+func (b *Backlog) Unpark(job *Job, deadline time.Time) {
+	job.Parked, job.Deadline = false, deadline
 	b.waiting.add(job, false)
 }
 
@@ -100,7 +112,7 @@ func (b *Backlog) Remove(job *Job) {
 	b.room -= job.Room
 }
 
-// Place records that a job is out: in a lane, and with a holder or without.
+// Place records that a job that is not parked is out: in a lane, and with a holder or without.
 func (b *Backlog) Place(job *Job, lane, holder string) {
 	b.detach(job)
 	job.Lane, job.Holder, job.weight = lane, holder, b.weight(job.Group.Value().Need, lane)
@@ -162,6 +174,9 @@ func (b *Backlog) head(line *node) *Job {
 func (b *Backlog) atCap(who owner, limit int64) bool { return limit > 0 && b.active[who] >= limit }
 
 func (b *Backlog) detach(job *Job) {
+	if job.Parked {
+		return
+	}
 	if job.turn != nil {
 		b.waiting.remove(job)
 		return

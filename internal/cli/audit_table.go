@@ -14,6 +14,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -107,6 +108,7 @@ func jobReport(trail []audit.Entry, job *jobs.Job) string {
 func describeRequest(t *table, r *audit.Request, job *jobs.Job) {
 	t.field("Language", r.Language)
 	t.field("Policy", fmt.Sprintf("%s, %s priority, isolation at least %s", r.Policy, r.Priority, r.Isolation))
+	t.field("Guard", ruling(r.Guard))
 	t.field("Limits", limits(r.Limits))
 	if !r.Deadline.IsZero() {
 		t.field("Deadline", r.Deadline.UTC().Format(timeLayout))
@@ -170,6 +172,9 @@ func detail(e audit.Event) string {
 			parts = append(parts, "not enforced: "+strings.Join(o.Unenforced, ", "))
 		}
 	}
+	if e.Type == audit.Submitted && e.Request != nil {
+		parts = append(parts, ruling(e.Request.Guard))
+	}
 	if e.Call != nil {
 		parts = append(parts, describeCall(e.Call))
 	}
@@ -177,6 +182,17 @@ func detail(e audit.Event) string {
 		parts = append(parts, "by "+e.Actor)
 	}
 	return list(append(parts, e.Reason))
+}
+
+func ruling(r *policy.Ruling) string {
+	switch {
+	case r == nil:
+		return ""
+	case r.Monitored:
+		return fmt.Sprintf("would %s (%s): %s", r.Action, r.Rule, r.Reason)
+	default:
+		return fmt.Sprintf("%s (%s): %s", r.Action, r.Rule, r.Reason)
+	}
 }
 
 func describeCall(c *jobs.Call) string {

@@ -31,11 +31,12 @@ func newRun() *cobra.Command {
 		Long: `Run one program in a sandbox, passing its input, output and exit code through.
 
 The language follows from the file's extension or its #! line. A FILE of - is read
-from standard input. Ctrl-C cancels the job.
+from standard input. Ctrl-C cancels the job. A job that its policy holds waits for
+"mayfly approve".
 
 The exit code is the program's own, 128+n if signal n ended it, or:
   122  does not compile  125  a fault of the fleet, or no server
-  123  out of memory     126  refused: invalid, over quota or past its deadline
+  123  out of memory     126  refused: invalid, blocked, over quota or expired
   124  timed out         130  cancelled`,
 		Example: `  mayfly run hello.py
   mayfly run count.sh --timeout 5s --memory 128MiB -- --words < book.txt

@@ -42,7 +42,7 @@ func verdict(r *jobs.Result) (code int, why string) {
 		code, why = exitTimeout, string(r.Status)
 	case r.Status == jobs.Cancelled:
 		code, why = exitInterrupted, string(r.Status)
-	case r.Status == jobs.OverQuota, r.Status == jobs.Expired:
+	case r.Status == jobs.Blocked, r.Status == jobs.OverQuota, r.Status == jobs.Expired:
 		code, why = exitRefused, string(r.Status)
 	default:
 		code, why = exitFleet, string(r.Status)

@@ -136,8 +136,9 @@ func (t *target) use(ctx context.Context, con *console, work func(context.Contex
 	return work(ctx, connection{Client: c})
 }
 
-func (t *target) client(url string, con *console, transport client.Option) (*client.Client, error) {
-	return client.New(url, transport, client.WithToken(t.token), client.WithRetryNotice(con.retrying), client.WithWaitNotice(con.waiting))
+func (t *target) client(url string, con *console, options ...client.Option) (*client.Client, error) {
+	usual := []client.Option{client.WithToken(t.token), client.WithRetryNotice(con.retrying), client.WithWaitNotice(con.waiting)}
+	return client.New(url, append(usual, options...)...)
 }
 
 // trusting returns nil, for the system's authorities, if no file is named.
@@ -192,7 +193,9 @@ func (t *target) usePrivate(ctx context.Context, con *console, work func(context
 			con.sayf("stopping the private fleet: %v", err)
 		}
 	}()
-	c, err := t.client(fleet.URL(), con, client.WithHTTPClient(fleet.HTTPClient()))
+	var c *client.Client
+	unattended := client.WithWaitNotice(func(job *jobs.Result) { waitUnattended(ctx, c, con, job) })
+	c, err = t.client(fleet.URL(), con, client.WithHTTPClient(fleet.HTTPClient()), unattended)
 	if err != nil {
 		return err
 	}

@@ -51,6 +51,8 @@ func expected(goType string) string {
 		return "a whole number"
 	case strings.HasPrefix(goType, "float"):
 		return "a number"
+	case goType == "time.Duration":
+		return "a duration with its unit, such as 30m"
 	case goType == "bool":
 		return "true or false"
 	case goType == "string", goType == "jobs.Isolation", goType == "audit.Role":

@@ -19,10 +19,20 @@ type Token struct {
 	Name   string `yaml:"name"` // who the audit trail says it was
 	Token  string `yaml:"token"`
 	SHA256 string `yaml:"sha256"`
+	Role   string `yaml:"role"` // Submitter when left out
 }
 
+// The roles of a token.
+const (
+	Submitter = "submitter"
+	Approver  = "approver" // can also approve and reject its tenant's held jobs
+)
+
 // Caller is the holder of a token.
-type Caller struct{ Tenant, Name string }
+type Caller struct {
+	Tenant, Name string
+	Approves     bool
+}
 
 // Caller returns who holds token. Only its digest is looked up, so the time that
 // takes says nothing about any real token.
@@ -34,6 +44,9 @@ func (c *Config) Caller(token string) (Caller, bool) {
 func (c *Config) addCaller(tenant string, token Token) error {
 	if err := jobs.ValidateName("name", token.Name); err != nil {
 		return err
+	}
+	if token.Role != "" && token.Role != Submitter && token.Role != Approver {
+		return jobs.Invalid("role", "must be %s or %s", Submitter, Approver)
 	}
 	digest := strings.ToLower(token.SHA256)
 	switch raw, err := hex.DecodeString(digest); {
@@ -49,6 +62,6 @@ func (c *Config) addCaller(tenant string, token Token) error {
 	if other, taken := c.callers[digest]; taken {
 		return fmt.Errorf("is also the token of %q in tenant %q", other.Name, other.Tenant)
 	}
-	c.callers[digest] = Caller{Tenant: tenant, Name: token.Name}
+	c.callers[digest] = Caller{Tenant: tenant, Name: token.Name, Approves: token.Role == Approver}
 	return nil
 }

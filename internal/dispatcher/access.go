@@ -20,6 +20,7 @@ type caller struct {
 	tenant string
 	actor  string // as the audit trail names them
 	config.Tenant
+	holder config.Caller // of their token; zero if the fleet has none
 }
 
 // authenticate finds the caller by their token, or lets anyone on this machine
@@ -40,7 +41,7 @@ func (d *Dispatcher) authenticate(r *http.Request, route route, rules *config.Co
 	if !known {
 		return caller{}, refuse(http.StatusUnauthorized, "the token is not known")
 	}
-	return caller{holder.Tenant, holder.Name + " from " + from, rules.Tenants[holder.Tenant]}, nil
+	return caller{tenant: holder.Tenant, actor: holder.Name + " from " + from, Tenant: rules.Tenants[holder.Tenant], holder: holder}, nil
 }
 
 // token returns the token that a request carries. It can be part of the URL, so

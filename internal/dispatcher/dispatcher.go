@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
@@ -46,7 +47,7 @@ type Config struct {
 		Offer() queue.Offer
 		Ready() error
 	}
-	// LanesInMemory is as in [queue.Layout].
+	// LanesInMemory is as in [queue.Layout], and so also says that there is no other dispatcher.
 	LanesInMemory bool
 	// DiskFree, if set, returns the bytes free on the disk that holds the log.
 	DiskFree func() int64
@@ -61,6 +62,9 @@ type Dispatcher struct {
 	tls       *tls.Config
 	stopping  context.Context // ends when waiters must be answered
 	stop      context.CancelFunc
+
+	attachments *queue.Attachments
+	storedMocks *storedMocks
 
 	rules atomic.Pointer[config.Config]
 	// guarded is set once there have been tenants. It is never cleared, so that a
@@ -79,17 +83,24 @@ func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
 	if d.tls, err = cfg.serverTLS(); err != nil {
 		return nil, err
 	}
-	d.setRules(cfg.Rules)
 	d.metrics = newMetrics()
 	d.scheduler = scheduler.New(scheduler.Config{
-		Queue: cfg.Queue, Node: cfg.Name, Logger: cfg.Logger, DiskFree: cfg.DiskFree, Observe: d.metrics.observe,
+		Queue: cfg.Queue, Node: cfg.Name, Logger: cfg.Logger, DiskFree: cfg.DiskFree, Observe: d.observe,
 		MaxQueued: cfg.MaxQueued, Retention: cfg.Retention, ClaimTTL: cfg.ClaimTTL,
 	})
 	d.metrics.watch(d.scheduler)
+	if d.storedMocks, err = lru.New[policyOfTenant, storedBlob](maxStoredMocks); err != nil {
+		return nil, err
+	}
+	d.attachments = cfg.Queue.Attachments(cfg.LanesInMemory)
+	d.setRules(cfg.Rules)
 
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return d, cfg.Queue.Provision(ctx, queue.Layout{Replicas: cfg.Replicas, MaxBytes: cfg.MaxStorage, LanesInMemory: cfg.LanesInMemory})
+	return d, cfg.Queue.Provision(ctx, queue.Layout{
+		Replicas: cfg.Replicas, MaxBytes: cfg.MaxStorage, LanesInMemory: cfg.LanesInMemory,
+		Retention: cmp.Or(cfg.Retention, scheduler.DefaultRetention),
+	})
 }
 
 func (d *Dispatcher) setRules(rules *config.Config) {
@@ -97,6 +108,7 @@ func (d *Dispatcher) setRules(rules *config.Config) {
 		d.guarded.Store(true)
 	}
 	d.rules.Store(rules)
+	d.reviewApprovals(rules)
 }
 
 // Listen opens addr, which must be a loopback address unless rules has tenants.
@@ -137,6 +149,7 @@ func (d *Dispatcher) Serve(ctx context.Context, listener net.Listener) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.scheduler.Run(scheduling) })
 	group.Go(func() error { return d.listen(ctx, server, listener) })
+	group.Go(func() error { d.attachments.Follow(scheduling); return nil })
 	if d.cfg.RulesPath != "" {
 		group.Go(func() error { config.Watch(ctx, d.cfg.RulesPath, d.cfg.Logger, d.setRules); return nil })
 	}

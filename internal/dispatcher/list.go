@@ -96,12 +96,13 @@ func (d *Dispatcher) summarize(record *queue.Record) (summary api.JobSummary, li
 		summary.Status, summary.Reason = record.Outcome.Status, record.Reason
 		summary.Usage, summary.Worker = record.Outcome.Usage, record.Outcome.Sandbox.Worker
 	case audit.Submitted:
-		var unfinished bool
-		if summary.Worker, unfinished = d.scheduler.Holder(record); !unfinished {
+		switch summary.Status, summary.Worker = d.scheduler.Standing(record); summary.Status {
+		case "":
 			return summary, false
-		}
-		if summary.Status = jobs.Running; summary.Worker == "" {
-			summary.Status, summary.Reason = jobs.Queued, d.scheduler.Obstacle(queue.NeedOf(record.Request))
+		case jobs.Held:
+			summary.Reason = queue.HeldReason(record.Request)
+		case jobs.Queued:
+			summary.Reason = d.scheduler.Obstacle(queue.NeedOf(record.Request))
 		}
 	default:
 		return summary, false

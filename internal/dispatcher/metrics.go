@@ -23,6 +23,7 @@ type metrics struct {
 	registry *prometheus.Registry
 
 	requests, finished, retries, sandboxes, calls *prometheus.CounterVec
+	decisions                                     *prometheus.CounterVec
 	submitted                                     prometheus.Counter
 	queued, ran, latency                          prometheus.Histogram
 }
@@ -45,6 +46,7 @@ func newMetrics() *metrics {
 		retries:   counter("mayfly_retries_total", "Attempts after which the job waited again.", "cause"),
 		sandboxes: counter("mayfly_sandboxes_total", "Jobs by whether the pool had a sandbox ready.", "pool"),
 		calls:     counter("mayfly_calls_total", "Connections and requests that programs made through the proxy.", "decision"),
+		decisions: counter("mayfly_guard_decisions_total", "What policies' patterns and approvers made of jobs.", "decision"),
 		queued:    seconds("mayfly_job_queued_seconds", "Time from submission to the last attempt."),
 		ran:       seconds("mayfly_job_run_seconds", "Wall time of programs."),
 		latency:   seconds("mayfly_job_latency_seconds", "Time from submission to the final result."),
@@ -57,6 +59,9 @@ func newMetrics() *metrics {
 	}
 	for _, decision := range jobs.Decisions() {
 		m.calls.WithLabelValues(string(decision))
+	}
+	for _, decision := range audit.Decisions() {
+		m.decisions.WithLabelValues(string(decision))
 	}
 	m.retries.WithLabelValues(string(audit.Faulted))
 	m.retries.WithLabelValues(string(audit.Interrupted))
@@ -74,6 +79,9 @@ func (m *metrics) answered(route string, status int) {
 }
 
 func (m *metrics) observe(record *queue.Record) {
+	if decision := record.Decision(); decision != "" {
+		m.decisions.WithLabelValues(string(decision)).Inc()
+	}
 	switch record.Type {
 	case audit.Submitted:
 		m.submitted.Inc()
@@ -112,6 +120,7 @@ var (
 	depthGauge   = prometheus.NewDesc("mayfly_queue_depth", "Jobs that wait.", kindLabels, nil)
 	ageGauge     = prometheus.NewDesc("mayfly_queue_oldest_seconds", "Age of the oldest job that waits.", kindLabels, nil)
 	runningGauge = prometheus.NewDesc("mayfly_jobs_running", "Jobs that a worker has claimed.", kindLabels, nil)
+	heldGauge    = prometheus.NewDesc("mayfly_jobs_held", "Jobs that wait for approval.", kindLabels, nil)
 	workersGauge = prometheus.NewDesc("mayfly_workers", "Live workers.", []string{"state"}, nil)
 	slotsGauge   = prometheus.NewDesc("mayfly_slots", "Slots of ready workers.", nil, nil)
 	warmGauge    = prometheus.NewDesc("mayfly_warm_sandboxes", "Sandboxes that are ready.", nil, nil)
@@ -139,6 +148,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		}
 		set(depthGauge, float64(depth.Queued), labels...)
 		set(runningGauge, float64(depth.Running), labels...)
+		set(heldGauge, float64(depth.Held), labels...)
 		set(ageGauge, age.Seconds(), labels...)
 	}
 

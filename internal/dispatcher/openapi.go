@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"encoding/json"
 	"reflect"
 	"strings"
 
@@ -8,11 +9,13 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 )
 
 // describe generates the OpenAPI document from the routes and their types.
 func describe(routes []route) *huma.OpenAPI {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	schemas.RegisterTypeAlias(reflect.TypeFor[policy.JSON](), reflect.TypeFor[json.RawMessage]())
 	doc := &huma.OpenAPI{
 		OpenAPI: "3.1.0",
 		Info:    &huma.Info{Title: "Mayfly", Version: "1", Description: "Runs untrusted code, each job in a sandbox of its own."},
@@ -46,7 +49,7 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 		},
 	}
 	if r.in != nil {
-		op.RequestBody = &huma.RequestBody{Required: true, Content: content("application/json", r.in)}
+		op.RequestBody = &huma.RequestBody{Required: r.in != reflect.TypeFor[api.Decision](), Content: content("application/json", r.in)}
 	}
 	if r.in == reflect.TypeFor[jobs.Job]() {
 		op.Responses["202"] = &huma.Response{Description: "Stored, and not final yet", Content: content("application/json", r.out)}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 )
 
 // route is one operation of the API. The router and the OpenAPI document are
@@ -67,11 +68,16 @@ func (d *Dispatcher) routes() []route {
 			parameter{"limit", "The most on a page: 100 by default, and at most 1000."}),
 		on("GET /v1/jobs/{id}", "getJob", "Get a job's result so far", d.get, wait),
 		on("DELETE /v1/jobs/{id}", "cancelJob", "Cancel a job", d.cancel),
+		on("POST /v1/jobs/{id}/approve", "approveJob", "Let a held job run", d.approve).taking(api.Decision{}),
+		on("POST /v1/jobs/{id}/reject", "rejectJob", "End a held job as blocked", d.reject).taking(api.Decision{}),
 		on("GET /v1/jobs/{id}/request", "getJobRequest", "Get a job as it was accepted", d.request),
 		on("GET /v1/jobs/{id}/audit", "getJobAudit", "Get a job's audit trail", d.jobAudit),
 		on("POST /v1/test-sets", "putTestSet", "Store test cases for many jobs", d.putTests).taking(api.TestSet{}),
 		on("GET /v1/sessions/{id}", "getSession", "Get a session's quota used and left", d.session),
 		on("GET /v1/sessions/{id}/audit", "getSessionAudit", "Get the audit trails of a session's jobs", d.sessionAudit, cursor),
+		on("PUT /v1/sessions/{id}/fixtures", "putFixtures", "Give a session mocks, files and variables", d.putFixtures).taking(policy.Fixtures{}),
+		on("GET /v1/sessions/{id}/fixtures", "getFixtures", "Get a session's fixtures", d.getFixtures),
+		on("DELETE /v1/sessions/{id}/fixtures", "deleteFixtures", "Remove a session's fixtures", d.deleteFixtures),
 		on("GET /v1/audit/keys", "listAuditKeys", "List the keys that sign audit events", d.auditKeys),
 		on("GET /v1/workers", "listWorkers", "List the live workers", d.workers),
 		runCode("POST /run_code", "runCode", parameter{"token", "In place of the Authorization header."}),

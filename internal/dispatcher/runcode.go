@@ -54,7 +54,7 @@ func (d *Dispatcher) runCode(c *call) (*api.RunCodeAnswer, error) {
 		return nil, refuse(statusHungUp, "the client hung up")
 	case err != nil:
 		return nil, err
-	case result.Status.Verdict():
+	case result.Status.Verdict(), result.Status == jobs.Blocked:
 		return asked.Answer(result), nil
 	case result.Status == jobs.OverQuota:
 		return nil, refuse(http.StatusTooManyRequests, "%s", result.Reason)
@@ -102,6 +102,9 @@ func (d *Dispatcher) jobFor(c *call, asked *fusion.Request) (*jobs.Job, *audit.R
 	job.Policy, job.Session, job.Deadline = name, query.Get("session"), giveUp.Add(-job.Limits.Timeout())
 	job.Labels = map[string]string{"route": "run_code"}
 	request, err := d.prepare(c, job)
+	if err == nil {
+		blockIfHeld(request)
+	}
 	return job, request, err
 }
 

@@ -80,7 +80,7 @@ func (d *Dispatcher) prepare(c *call, job *jobs.Job) (*audit.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.resolve(c, whole)
+	return d.resolveFurnished(c, whole)
 }
 
 // resolve puts a job under its policy.
@@ -115,6 +115,7 @@ func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
 	if request.Network != nil && len(request.Network.Credentials) > 0 {
 		request.MaxAttempts = cmp.Or(job.MaxAttempts, 1) // its effects must not repeat
 	}
+	d.screen(c, policy.Guard, job, request)
 	if d.cfg.Worker != nil {
 		return request, runnable(d.cfg.Worker.Offer(), request)
 	}
@@ -177,6 +178,7 @@ func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *
 	}
 	stored, err := d.cfg.Queue.Submit(ctx, submission)
 	if err == nil {
+		d.enforce(ctx, stored)
 		return stored, nil
 	}
 	d.scheduler.Unreserve(key)

@@ -13,10 +13,15 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// Answer returns what the client is told of a result whose status is a verdict.
+// Answer returns what the client is told of a result that is a verdict or blocked.
 // Output that was cut is no success, since the client would judge only its start.
 func (r *Request) Answer(result *jobs.Result) *api.RunCodeAnswer {
 	answer := &api.RunCodeAnswer{Status: "Failed", Message: message(result), Files: r.fetched(result)}
+	if result.Status == jobs.Blocked { // a model is shown the run's output, and seldom the message
+		answer.Message = "blocked: " + result.Reason
+		answer.RunResult = &api.RunCodeStep{Status: "Error", Stderr: answer.Message + "\n"}
+		return answer
+	}
 	if result.Status == jobs.OK && !result.StdoutTruncated {
 		answer.Status = "Success"
 	}

@@ -158,7 +158,9 @@ func (r *releaser) adopt(tickets []queue.Release) (missing []backlog.Job, stale 
 	defer r.mu.Unlock()
 	ticketed := make(map[uint64]bool, len(tickets))
 	for _, ticket := range tickets {
-		if job := r.backlog.Get(ticket.Origin); job != nil {
+		if job := r.backlog.Get(ticket.Origin); job != nil && job.Parked {
+			stale = append(stale, ticket)
+		} else if job != nil {
 			r.backlog.Place(job, ticket.Lane, job.Holder)
 			ticketed[job.Origin] = true
 		} else if ticket.Origin <= r.position && !r.backlog.HasLane(ticket.Lane) {

@@ -32,6 +32,10 @@ const (
 	DefaultClaimTTL  = 10 * time.Second
 )
 
+// blockGrace is how long the dispatcher that accepted a blocked job has to store
+// its result, before the leader does.
+const blockGrace = time.Second
+
 // maxCached bounds the first records that are kept to be sent with tickets.
 const maxCached = 4 << 20
 
@@ -146,6 +150,10 @@ func (s *Scheduler) apply(record *queue.Record) {
 	case record.Type == audit.Finished:
 		s.backlog.Remove(job)
 		s.uncache(job.Origin)
+	case job.Parked && record.Type == audit.Approved && record.Request != nil && record.Request.Guard.Holds():
+		s.backlog.Unpark(job, s.latestStart(record.Request))
+		s.noteDeadline(job)
+	case job.Parked: // nothing that a worker writes sets it free
 	case record.Claims():
 		s.backlog.Place(job, job.Lane, record.Node)
 		s.uncache(job.Origin)
@@ -165,22 +173,43 @@ func (s *Scheduler) add(record *queue.Record) {
 	request := record.Request
 	job := &backlog.Job{
 		Origin: record.Origin, ID: record.Job, Submitted: request.Time, Room: queue.RoomFor(request),
-		Deadline: request.Time.Add(s.cfg.Retention),
+		Deadline: s.latestStart(request),
 		Group: unique.Make(backlog.Group{
 			Tenant: record.Tenant, Session: record.Session, Priority: request.Priority, Need: queue.NeedOf(request),
 			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,
 		}),
 	}
-	if !request.Deadline.IsZero() && request.Deadline.Before(job.Deadline) {
-		job.Deadline = request.Deadline
+	switch {
+	case request.Guard.Blocks():
+		job.Parked, job.Deadline = true, request.Time.Add(blockGrace)
+	case request.Guard.Holds():
+		job.Parked, job.Deadline = true, request.HeldUntil
 	}
 	s.backlog.Add(job)
 	s.noteDeadline(job)
-	if data := record.Encoded(); s.cachedBytes+len(data) <= maxCached {
+	if data := record.Encoded(); !job.Parked && s.cachedBytes+len(data) <= maxCached {
 		s.cached[job.Origin] = data
 		s.cachedBytes += len(data)
 	}
 }
+
+// latestStart returns a job's deadline, or the end of the retention if that is sooner.
+func (s *Scheduler) latestStart(request *audit.Request) time.Time {
+	kept := request.Time.Add(s.cfg.Retention)
+	if !request.Deadline.IsZero() && request.Deadline.Before(kept) {
+		return request.Deadline
+	}
+	return kept
+}
+
+// HoldUntil returns when a job that is held for patience expires. That is never
+// after its latest start, so a held job cannot keep the log from being pruned.
+func (s *Scheduler) HoldUntil(request *audit.Request, patience time.Duration) time.Time {
+	return request.Time.Add(min(patience, s.latestStart(request).Sub(request.Time)))
+}
+
+// Retention returns how long records are kept.
+func (s *Scheduler) Retention() time.Duration { return s.cfg.Retention }
 
 func (s *Scheduler) uncache(origin uint64) []byte {
 	data := s.cached[origin]
@@ -196,20 +225,27 @@ func (s *Scheduler) poke() {
 	}
 }
 
-// Holder returns the worker, if any, that is running the job that a record
-// belongs to, and whether that job has no result yet.
-func (s *Scheduler) Holder(record *queue.Record) (worker string, unfinished bool) {
+// Standing returns the status of the job that a submission opened, and the worker,
+// if any, that is running it. The status is empty once the job has its result.
+func (s *Scheduler) Standing(submitted *queue.Record) (status jobs.Status, worker string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if job := s.backlog.Get(record.Origin); job != nil {
-		return job.Holder, true
+	switch job := s.backlog.Get(submitted.Origin); {
+	case job == nil && submitted.Origin <= s.position:
+		return "", ""
+	case submitted.Request.Guard.Holds() && (job == nil || job.Parked):
+		return jobs.Held, ""
+	case job != nil && job.Holder != "":
+		return jobs.Running, job.Holder
+	default:
+		return jobs.Queued, ""
 	}
-	return "", record.Origin > s.position
 }
 
 // Depth is the unfinished jobs of one kind.
 type Depth struct {
 	Queued, Running int
+	Held            int       // a blocked job too, until its result is stored
 	Oldest          time.Time // when the oldest queued job was submitted
 }
 
@@ -229,7 +265,9 @@ func (s *Scheduler) Depths() map[Kind]Depth {
 		group := job.Group.Value()
 		kind := Kind{group.Need.Language, group.Need.Isolation, group.Priority}
 		depth := depths[kind]
-		if job.Holder != "" {
+		if job.Parked {
+			depth.Held++
+		} else if job.Holder != "" {
 			depth.Running++
 		} else if depth.Queued++; depth.Queued == 1 || job.Submitted.Before(depth.Oldest) {
 			depth.Oldest = job.Submitted

@@ -103,12 +103,19 @@ func (s *Scheduler) load(ctx context.Context, seen backlog.Job) (*queue.Job, err
 }
 
 func (s *Scheduler) expire(ctx context.Context, job *queue.Job) error {
-	if job.Running() {
+	now := time.Now()
+	if err := job.Enforce(ctx, now); err != nil || job.Final() {
+		return err
+	}
+	if job.Running() || now.Before(s.latestStart(job.Request)) { // started, or approved, just in time
 		return nil
 	}
 	reason := queue.MissedDeadline
-	if !job.Overdue(time.Now()) {
+	if !job.Overdue(now) {
 		reason = fmt.Sprintf("it waited for %v, which is as long as jobs are kept", s.cfg.Retention)
+		if job.Request.Guard.Holds() {
+			reason += ", counting the time that it was held"
+		}
 	}
 	if obstacle := s.Obstacle(queue.NeedOf(job.Request)); obstacle != "" {
 		reason += ": " + obstacle

@@ -56,6 +56,9 @@ func (t *turn) run() {
 	switch {
 	case job != nil && job.Final():
 		t.ticket.Done()
+	case errors.Is(err, queue.ErrNotCleared):
+		t.cfg.Logger.Error("discarding a ticket that should not have been released", "origin", origin, "error", err)
+		t.ticket.Done()
 	case errors.Is(err, errElsewhere), errors.Is(err, queue.ErrSuperseded):
 		t.ticket.Return(t.ttl)
 	case t.life.intake.Err() != nil, errors.Is(err, errNoFit):

@@ -166,8 +166,12 @@ func (j *Job) Accepted(ctx context.Context) (*jobs.Job, error) {
 	return program, nil
 }
 
-// Start claims the job for this node and spends an attempt.
+// Start claims the job for this node and spends an attempt, unless it is
+// [ErrNotCleared].
 func (j *Job) Start(ctx context.Context, image string) error {
+	if err := j.cleared(ctx); err != nil {
+		return err
+	}
 	return j.advance(ctx, audit.Event{Type: audit.Started, Attempt: j.Last.Attempt + 1, Image: image}, nil)
 }
 

@@ -33,6 +33,9 @@ func RoomFor(request *audit.Request) int64 {
 	if request.Network != nil {
 		room += policy.MaxRecordBytes + int64(request.Network.Limits.Calls)*2*recordOverhead
 	}
+	if request.Guard != nil {
+		room += 16 * recordOverhead // an approval, and the reasons
+	}
 	if request.Collects {
 		room += request.Limits.CollectBytes
 	}
@@ -97,6 +100,10 @@ func (j *Job) Summary() *jobs.Result {
 	}
 	if j.Running() {
 		result.Status = jobs.Running
+	} else if j.Held() {
+		result.Status, result.Reason = jobs.Held, HeldReason(j.Request)
+	} else if last.Type == audit.Approved {
+		result.Reason = "" // the approver's note is no reason to wait
 	}
 	result.Usage.QueuedMS = j.queued().Milliseconds()
 	return result

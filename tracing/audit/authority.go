@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/hex"
 	"strings"
 
@@ -51,8 +52,11 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 	switch l.Type {
 	case Submitted:
 		return unless(roles[Dispatcher], "only a dispatcher submits a job")
+	case Approved:
+		return cmp.Or(unless(roles[Dispatcher], "only a dispatcher records an approval"),
+			unless(l.Index == 1 && l.Actor != "" && v.mayBeHeld(), "an approval names its approver, and follows the submission of a held job"))
 	case Started:
-		return unless(roles[Worker], "only a worker starts a job")
+		return cmp.Or(unless(roles[Worker], "only a worker starts a job"), v.uncleared())
 	case Interrupted:
 		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim hands a job back")
 	case Called:
@@ -65,12 +69,43 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 			return "a result has an outcome"
 		case l.Outcome.Status == jobs.Cancelled:
 			return unless(roles[Dispatcher], "only a dispatcher cancels a job")
+		case l.Outcome.Status == jobs.Blocked:
+			return unless(roles[Dispatcher] || roles[Worker] && v.holdsClaim(l), "only a dispatcher, or the worker that holds the claim, blocks a job")
 		case l.Outcome.Status == jobs.Expired, l.Outcome.Status == jobs.FleetError:
 			return ""
 		}
 		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim gives a verdict")
 	}
 	return "no node writes events of this type"
+}
+
+// request returns the job's request, from whichever end of its trail is there.
+func (v *verifier) request() *Request {
+	if end := cmp.Or(v.chain[0], v.final); end != nil {
+		return end.Request
+	}
+	return nil
+}
+
+// mayBeHeld reports whether the job was held, or the trail cannot say.
+func (v *verifier) mayBeHeld() bool {
+	request := v.request()
+	return request == nil || request.Guard.Holds()
+}
+
+// uncleared returns the rule that any start of the job breaks. If the event that would
+// be the approval is not there, its absence is the finding, or the retention's work.
+func (v *verifier) uncleared() string {
+	switch request, second := v.request(), v.chain[1]; {
+	case request == nil:
+		return ""
+	case request.Guard.Blocks():
+		return "a blocked job never starts"
+	case request.Guard.Holds() && second != nil && second.Type != Approved:
+		return "a held job starts only after its approval"
+	default:
+		return ""
+	}
 }
 
 // holdsClaim reports whether l's signer wrote the start or the call that l follows. If that

@@ -18,6 +18,7 @@ type Type string
 // attempt opens with Started and ends with the next event that is not Called.
 const (
 	Submitted   Type = "submitted"   // a dispatcher accepted the job
+	Approved    Type = "approved"    // a person let a held job run
 	Started     Type = "started"     // a worker claimed it
 	Called      Type = "called"      // the program is making a call through the proxy
 	Faulted     Type = "faulted"     // the fleet failed the attempt, and the job waits again
@@ -27,7 +28,7 @@ const (
 
 // Event is one step in the life of a job.
 type Event struct {
-	Type    Type      `json:"type" enum:"submitted,started,called,faulted,interrupted,finished"`
+	Type    Type      `json:"type" enum:"submitted,approved,started,called,faulted,interrupted,finished"`
 	Index   int       `json:"index" doc:"Position in the job's trail, from 0."`
 	Prev    string    `json:"prev,omitempty" doc:"Hash of the event before."`
 	Time    time.Time `json:"time"`
@@ -36,7 +37,7 @@ type Event struct {
 	Session string    `json:"session"`
 	Job     string    `json:"job"`
 	Attempt int       `json:"attempt,omitzero" required:"false" doc:"Attempts spent so far."`
-	Actor   string    `json:"actor,omitempty" doc:"Who asked for this, on submission and cancellation."`
+	Actor   string    `json:"actor,omitempty" doc:"Who asked for this, on submission, approval, rejection and cancellation."`
 	Reason  string    `json:"reason,omitempty"`
 	Image   string    `json:"image,omitempty" doc:"Digest of the image on which an attempt starts."`
 	Payload string    `json:"payload_sha256,omitempty" doc:"Digest of the job or result stored with the event."`
@@ -44,7 +45,7 @@ type Event struct {
 	Call  *jobs.Call `json:"call,omitempty" doc:"On a called event."`
 	Since time.Time  `json:"since,omitzero" required:"false" doc:"On a called event: when its attempt started."`
 
-	Request *Request `json:"request,omitempty" doc:"On the first event, and again on the last, which can outlive it."`
+	Request *Request `json:"request,omitempty" doc:"On the first event, on an approval, and again on the last, which can outlive it."`
 	Outcome *Outcome `json:"outcome,omitempty" doc:"On the last event, and on an attempt that had a sandbox and gave no verdict."`
 }
 
@@ -80,6 +81,14 @@ type Request struct {
 	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
 
 	Network *policy.Network `json:"network,omitempty" doc:"What the job can reach, if it has a proxy."`
+
+	Fixtures   string `json:"fixtures_sha256,omitempty" doc:"Digest of the session's fixtures, if it had any."`
+	Attachment string `json:"fixtures_attachment,omitempty" doc:"Changes whenever fixtures are attached, which starts their counts again."`
+	Mocks      string `json:"mocks_sha256,omitempty" doc:"Digest of the policy's mocks, seed and cap on calls."`
+
+	Guard     *policy.Ruling `json:"guard,omitempty" doc:"What the policy's patterns made of the job, unless they let it pass."`
+	HeldUntil time.Time      `json:"held_until,omitzero" required:"false" doc:"When a held job expires."`
+	Submitter string         `json:"submitter,omitempty" doc:"Of a held job: the name of the token that cannot approve it."`
 
 	MaxAttempts int             `json:"max_attempts"`
 	Quota       ratelimit.Quota `json:"quota,omitzero" required:"false"`

@@ -1,0 +1,9 @@
+package api
+
+// MaxReasonBytes bounds the reason of a [Decision].
+const MaxReasonBytes = 1024
+
+// Decision is the body, which may be left out, of an approval or a rejection.
+type Decision struct {
+	Reason string `json:"reason,omitempty" doc:"Kept in the audit trail. That of a rejection is in the job's result too."`
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// decideCommand is `mayfly approve` or `mayfly reject`.
+type decideCommand struct {
+	decide func(c *client.Client, ctx context.Context, id, reason string) (*jobs.Result, error)
+	done   string
+
+	target target
+	reason string
+	show   bool
+}
+
+func newApprove() *cobra.Command {
+	d := &decideCommand{decide: (*client.Client).Approve, done: "approved"}
+	return d.complete(&cobra.Command{
+		Use:   "approve JOB",
+		Short: "Let a held job run",
+		Long: `Let a job run that its policy holds for approval.
+
+On a server with tenants this needs a token with the role approver, other than the
+one that submitted the job.`,
+		Example: `  mayfly jobs --status held --server http://127.0.0.1:7070
+  mayfly approve JOB --show --server http://127.0.0.1:7070
+  mayfly approve JOB --server http://127.0.0.1:7070`,
+	}, "a note for the audit trail")
+}
+
+func newReject() *cobra.Command {
+	d := &decideCommand{decide: (*client.Client).Reject, done: "rejected"}
+	return d.complete(&cobra.Command{
+		Use:   "reject JOB",
+		Short: "End a held job as blocked",
+		Long: `End a job that its policy holds for approval. Its status becomes blocked.
+
+On a server with tenants this needs a token with the role approver.`,
+		Example: `  mayfly reject JOB --reason "write to the test list instead" --server http://127.0.0.1:7070`,
+	}, "why, for the job's submitter and the audit trail")
+}
+
+func (d *decideCommand) complete(cmd *cobra.Command, reasonUsage string) *cobra.Command {
+	cmd.Args, cmd.RunE = cobra.ExactArgs(1), action(d.run)
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&d.reason, "reason", "", reasonUsage)
+	flags.BoolVar(&d.show, "show", false, "print the whole job as JSON, and decide nothing")
+	d.target.registerReader(flags)
+	return cmd
+}
+
+func (d *decideCommand) run(cmd *cobra.Command, con *console, args []string) error {
+	return d.target.read(cmd.Context(), con, "jobs", func(ctx context.Context, conn connection) error {
+		if d.show {
+			job, err := conn.Request(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return printJSON(cmd.OutOrStdout(), job)
+		}
+		result, err := d.decide(conn.Client, ctx, args[0], d.reason)
+		if err == nil {
+			con.sayf("%s job %s, which is now %s", d.done, result.ID, result.Status)
+		}
+		return err
+	})
+}
+
+// waitUnattended is [console.waiting] for a private fleet. No approver can reach
+// one, so it ends a held job rather than wait for it to expire.
+func waitUnattended(ctx context.Context, c *client.Client, con *console, job *jobs.Result) {
+	con.waiting(job)
+	if job.Status != jobs.Held {
+		return
+	}
+	const why = "nobody can approve a job in a private fleet; start mayfly serve and pass --server"
+	if _, err := c.Reject(ctx, job.ID, why); err == nil {
+		return
+	}
+	con.sayf("%s", why) // the token is no approver's
+	if _, err := c.Cancel(ctx, job.ID); err != nil {
+		con.sayf("cancelling job %s: %v", job.ID, err)
+	}
+}

@@ -1,0 +1,134 @@
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/internal/config"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/policy"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// screenTimeout bounds the matching of one job against its policy's patterns.
+const screenTimeout = 20 * time.Second
+
+// screen stamps the guard's ruling on request. So the ruling is stored with the
+// job, in one write, and no node ever sees the job without it.
+func (d *Dispatcher) screen(c *call, guard policy.Guard, job *jobs.Job, request *audit.Request) {
+	if guard.Empty() {
+		return
+	}
+	// A caller who hangs up and sends the job again must not find it blocked for that.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context()), screenTimeout)
+	defer cancel()
+	if request.Guard = guard.Screen(ctx, job); request.Guard.Holds() {
+		request.HeldUntil, request.Submitter = d.scheduler.HoldUntil(request, guard.Patience()), c.holder.Name
+		request.MaxAttempts = cmp.Or(job.MaxAttempts, 1) // it is approved to happen once
+	}
+}
+
+// blockIfHeld is for /run_code, whose clients give up within seconds and then send
+// the job again, for an approver to find many times over.
+func blockIfHeld(request *audit.Request) {
+	if ruling := request.Guard; ruling.Holds() {
+		ruling.Action, ruling.Reason = policy.Block, "/run_code cannot wait for a person, and "+ruling.Reason
+		request.HeldUntil, request.Submitter = time.Time{}, ""
+	}
+}
+
+// enforce gives a blocked job its result at once. If that fails, the leader does it.
+func (d *Dispatcher) enforce(ctx context.Context, job *queue.Job) {
+	if err := job.Enforce(ctx, time.Now()); err != nil {
+		d.cfg.Logger.WarnContext(ctx, "a refused job has no result yet", "tenant", job.Last.Tenant, "job", job.Last.Job, "error", err)
+	}
+}
+
+// observe sees each new record of the log. Every dispatcher does, so each traces
+// only what it wrote.
+func (d *Dispatcher) observe(record *queue.Record) {
+	d.metrics.observe(record)
+	if record.Node == d.cfg.Name {
+		d.cfg.Tracer.Decision(d.stopping, &record.Event)
+	}
+}
+
+func (d *Dispatcher) approve(c *call) (*jobs.Result, error) {
+	return d.decide(c, func(job *queue.Job, ctx context.Context, actor, note string) error {
+		if c.holder.Name != "" && c.holder.Name == job.Request.Submitter {
+			return refuse(http.StatusForbidden, "%q submitted this job, so someone else must approve it", c.holder.Name)
+		}
+		return job.Approve(ctx, actor, note)
+	})
+}
+
+func (d *Dispatcher) reject(c *call) (*jobs.Result, error) { return d.decide(c, (*queue.Job).Reject) }
+
+func (d *Dispatcher) decide(c *call, record func(job *queue.Job, ctx context.Context, actor, note string) error) (*jobs.Result, error) {
+	anonymous := c.holder == config.Caller{}
+	if !anonymous && !c.holder.Approves {
+		return nil, refuse(http.StatusForbidden, "only a token with the role %s can approve or reject a job", config.Approver)
+	}
+	note, err := c.readDecision()
+	if err != nil {
+		return nil, err
+	}
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	switch err := record(job, ctx, c.actor, note); {
+	case errors.Is(err, queue.ErrNotHeld) && job.Last.Type == audit.Approved:
+		return nil, refuse(http.StatusConflict, "the job is not held: %s has approved it", job.Last.Actor)
+	case errors.Is(err, queue.ErrNotHeld):
+		return nil, refuse(http.StatusConflict, "the job is not held: its status is %s", job.Summary().Status)
+	case err != nil:
+		return nil, err
+	}
+	if anonymous {
+		d.cfg.Logger.WarnContext(ctx, "a held job was decided without a token, perhaps by its own submitter",
+			"job", job.Last.Job, "decision", job.Last.Decision(), "actor", c.actor)
+	}
+	return job.Summary(), nil
+}
+
+// readDecision returns the reason in the request's body, if it has one.
+func (c *call) readDecision() (string, error) {
+	if c.ContentLength == 0 {
+		return "", nil
+	}
+	body, err := c.readJSON()
+	if err != nil || len(body) == 0 {
+		return "", err
+	}
+	var decision api.Decision
+	if err := jobs.Unmarshal(body, &decision); err != nil {
+		return "", err
+	}
+	if len(decision.Reason) > api.MaxReasonBytes {
+		return "", jobs.Invalid("reason", "is %d bytes long; the most is %d", len(decision.Reason), api.MaxReasonBytes)
+	}
+	return decision.Reason, nil
+}
+
+// reviewApprovals warns of the policies whose holds are weaker or shorter than they read.
+func (d *Dispatcher) reviewApprovals(rules *config.Config) {
+	for name, p := range rules.Policies {
+		if len(p.Guard.Approve) == 0 || p.Guard.Monitor {
+			continue
+		}
+		if !d.guarded.Load() {
+			d.cfg.Logger.Warn("without tokens, whoever can submit a job can approve it; add a tenant with an approver's token", "policy", name)
+		}
+		if retention := d.scheduler.Retention(); p.Guard.Patience() > retention {
+			d.cfg.Logger.Warn("held jobs expire with the retention, before their approval_timeout", "policy", name, "retention", retention)
+		}
+	}
+}
