@@ -1,5 +1,5 @@
 // Package ratelimit keeps the quotas of sessions and tenants: total jobs, jobs
-// a minute, CPU time and concurrent jobs.
+// a minute, CPU time and concurrent jobs. It also counts a session's calls to mocks.
 //
 // A job passes a [Store] three times: the dispatcher admits it, and a worker
 // acquires a lease for an attempt and then settles it. Every call is atomic and
@@ -42,9 +42,9 @@ type Session struct {
 	TenantUsed Usage
 }
 
-// Store keeps the counters. A refusal is a [*Denied]; any other error means
-// that the store could not answer, and the caller must fail closed. A refusal
-// changes nothing.
+// Store keeps the counters. A refusal is a [*Denied] or a [*CapError]; any other
+// error means that the store could not answer, and the caller must fail closed. A
+// refusal changes nothing.
 //
 // A job is remembered for a week after the last call about it, or for five
 // minutes once it is settled. Renew and Settle ignore a job that is forgotten.
@@ -73,6 +73,13 @@ type Store interface {
 	Settle(ctx context.Context, job Job, attempt int, cpu time.Duration) error
 	// Session reports a session's standing. An unknown session has used nothing.
 	Session(ctx context.Context, tenant, session string) (Session, error)
+	// Count adds a call to all of its counters, and returns the new count of the
+	// last. If one is at its limit it adds to none, and the error is a [*CapError].
+	// For a minute, a call with the same id gets the same number for free.
+	Count(ctx context.Context, call Call) (nth int64, err error)
+	// Keep starts the idle time of a session's counters again, as counting does. One
+	// that has been idle for longer is back at zero.
+	Keep(ctx context.Context, tenant, session string, counters []string) error
 	// Ping reports whether the store can answer.
 	Ping(ctx context.Context) error
 	Close() error

@@ -10,6 +10,7 @@ const (
 	ledgerRecord recordKind = 2
 	bucketRecord recordKind = 3
 	leaseRecord  recordKind = 4
+	tallyRecord  recordKind = 5
 )
 
 // A record is the new value of one entry of the state. Records hold outcomes and
@@ -21,6 +22,7 @@ type record struct {
 	mark   mark
 	ledger ledger
 	bucket bucket
+	tally  tally
 	job    key   // whose lease it is
 	lapses int64 // 0 ends the lease
 }
@@ -37,6 +39,8 @@ func (r *record) numbers(to []*int64) []*int64 {
 		return append(to, &r.bucket.last, &r.bucket.count)
 	case leaseRecord:
 		return append(to, &r.lapses)
+	case tallyRecord:
+		return append(to, &r.tally.expires, &r.tally.count)
 	}
 	return to
 }

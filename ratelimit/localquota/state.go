@@ -44,10 +44,11 @@ type state struct {
 	ledgers map[key]ledger
 	windows map[key]window        // by ledger
 	leases  map[key]map[key]int64 // by ledger and then by job: when each lapses
+	tallies map[key]tally
 }
 
 func newState() *state {
-	return &state{map[key]mark{}, map[key]ledger{}, map[key]window{}, map[key]map[key]int64{}}
+	return &state{map[key]mark{}, map[key]ledger{}, map[key]window{}, map[key]map[key]int64{}, map[key]tally{}}
 }
 
 // apply is the only way in which a call, or the replay of one, changes the state.
@@ -59,6 +60,8 @@ func (s *state) apply(r record) {
 		s.ledgers[r.key] = r.ledger
 	case bucketRecord:
 		s.windows[r.key] = s.windows[r.key].put(r.bucket)
+	case tallyRecord:
+		s.tallies[r.key] = r.tally
 	case leaseRecord:
 		if r.lapses == 0 {
 			delete(s.leases[r.key], r.job)
@@ -85,6 +88,7 @@ func (s *state) running(ledger key, now int64) (n int64) {
 func (s *state) sweep(now int64) {
 	maps.DeleteFunc(s.marks, func(_ key, m mark) bool { return m.expires <= now })
 	maps.DeleteFunc(s.ledgers, func(_ key, l ledger) bool { return l.expires <= now })
+	maps.DeleteFunc(s.tallies, func(_ key, t tally) bool { return t.expires <= now })
 	maps.DeleteFunc(s.windows, func(_ key, w window) bool { return len(w.at(now)) == 0 })
 	maps.DeleteFunc(s.leases, func(_ key, jobs map[key]int64) bool {
 		maps.DeleteFunc(jobs, func(_ key, lapses int64) bool { return lapses <= now })
@@ -102,6 +106,9 @@ func (s *state) records() iter.Seq[record] {
 		}
 		for k, l := range s.ledgers {
 			emit(record{kind: ledgerRecord, key: k, ledger: l})
+		}
+		for k, t := range s.tallies {
+			emit(record{kind: tallyRecord, key: k, tally: t})
 		}
 		for k, w := range s.windows {
 			for _, b := range w {

@@ -46,6 +46,9 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 		{"racing admissions are atomic", racingAdmissions},
 		{"racing leases are atomic", racingLeases},
 		{"racing repeats count once", racingRepeats},
+		{"calls are numbered and capped", callCaps},
+		{"counts of calls expire unless they are kept", callExpiry},
+		{"racing calls each get one number", racingCalls},
 		{"a closed store fails closed", closed},
 	} {
 		t.Run(sc.name, func(t *testing.T) { sc.run(&scene{T: t, store: open(t), now: Epoch}) })

@@ -25,7 +25,7 @@ var luaFiles embed.FS
 
 type script struct{ source, sha string }
 
-type scripts struct{ admit, refund, acquire, renew, settle, session script }
+type scripts struct{ admit, refund, acquire, renew, settle, session, count, keep script }
 
 // newScripts assembles the scripts around clock, which is Lua that defines now.
 func newScripts(clock string) scripts {
@@ -36,32 +36,38 @@ func newScripts(clock string) scripts {
 		}
 		return string(text)
 	}
-	head := fmt.Sprintf("%s\nlocal WINDOW, UNFINISHED, SETTLED, BUSY = %d, %d, %d, %d\n%s", clock,
+	head := fmt.Sprintf("%s\nlocal WINDOW, UNFINISHED, SETTLED, BUSY, COUNTED = %d, %d, %d, %d, %d\n", clock,
 		terms.Window.Milliseconds(), terms.Unfinished.Milliseconds(),
-		terms.Settled.Milliseconds(), terms.Busy.Milliseconds(), read("prelude"))
-	load := func(name string) script {
-		source := head + read(name)
-		sum := sha1.Sum([]byte(source))
-		return script{source, hex.EncodeToString(sum[:])}
+		terms.Settled.Milliseconds(), terms.Busy.Milliseconds(), terms.Counted.Milliseconds())
+	after := func(prelude string) func(string) script {
+		return func(name string) script {
+			source := head + read(prelude) + read(name)
+			sum := sha1.Sum([]byte(source))
+			return script{source, hex.EncodeToString(sum[:])}
+		}
 	}
-	return scripts{load("admit"), load("refund"), load("acquire"), load("renew"), load("settle"), load("session")}
+	job, call := after("prelude"), after("tallies")
+	return scripts{job("admit"), job("refund"), job("acquire"), job("renew"), job("settle"), job("session"), call("count"), call("keep")}
 }
 
-// command returns an EVALSHA of the script, with the keys and arguments that
-// lua/prelude.lua describes. The tenant is the keys' hash tag. Names are escaped,
-// so they hold no brace or colon and no two can meet in one key.
-func (s script) command(job ratelimit.Job, idle time.Duration, attempt int, amount time.Duration) []any {
-	tenant := keyPrefix + "{tenant=" + url.QueryEscape(job.Tenant) + "}:"
+// tenantPrefix makes the tenant the keys' hash tag. Names are escaped, so they hold no
+// brace or colon and no two can meet in one key.
+func tenantPrefix(tenant string) string {
+	return keyPrefix + "{tenant=" + url.QueryEscape(tenant) + "}:"
+}
+
+// operands returns the keys and arguments that lua/prelude.lua describes.
+func operands(job ratelimit.Job, idle time.Duration, attempt int, amount time.Duration) (keys, args []any) {
+	tenant := tenantPrefix(job.Tenant)
 	session := url.QueryEscape(job.Session)
 	member := session + ":" + url.QueryEscape(job.ID)
 	quotas := appendQuota(appendQuota(make([]byte, 0, 2*quotaSize), job.SessionQuota), job.TenantQuota)
-	return []any{
-		"evalsha", s.sha, 5,
+	keys = []any{
 		tenant + "ledger:" + session, tenant + "ledger",
 		tenant + "leases:" + session, tenant + "leases",
 		tenant + "job:" + member,
-		idle.Milliseconds(), quotas, member, attempt, amount.Milliseconds(),
 	}
+	return keys, []any{idle.Milliseconds(), quotas, member, attempt, amount.Milliseconds()}
 }
 
 const quotaSize = 4 * 8

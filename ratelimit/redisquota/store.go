@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -159,10 +160,15 @@ func (s *Store) decide(ctx context.Context, sc script, job ratelimit.Job, attemp
 	return verdict(job, answer)
 }
 
-// eval runs a script by its digest, or by its source if Redis does not know it,
-// as after a restart.
 func (s *Store) eval(ctx context.Context, sc script, job ratelimit.Job, attempt int, amount time.Duration) ([]any, error) {
-	args := sc.command(job, s.idle, attempt, amount)
+	keys, args := operands(job, s.idle, attempt, amount)
+	return s.run(ctx, sc, keys, args)
+}
+
+// run runs a script by its digest, or by its source if Redis does not know it,
+// as after a restart.
+func (s *Store) run(ctx context.Context, sc script, keys, args []any) ([]any, error) {
+	args = slices.Concat([]any{"evalsha", sc.sha, len(keys)}, keys, args)
 	reply, err := s.pipe.do(ctx, args...)
 	if err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
 		reply, err = s.pipe.do(ctx, append([]any{"eval", sc.source}, args[2:]...)...)

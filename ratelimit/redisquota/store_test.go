@@ -87,8 +87,11 @@ func TestKeysShareATagAndExpire(t *testing.T) {
 	must(t, s.Admit(ctx, named("queued")), s.Admit(ctx, named("refunded")), s.Refund(ctx, named("refunded")))
 	must(t, s.Acquire(ctx, named("running"), 1, time.Hour))
 	must(t, s.Acquire(ctx, named("done"), 1, time.Hour), s.Settle(ctx, named("done"), 1, 0))
+	_, err := s.Count(ctx, ratelimit.Call{Tenant: "}", Session: "{s:", ID: "c", Counters: []ratelimit.Counter{{Name: "{"}}})
+	must(t, err)
 
 	want := map[string]time.Duration{
+		"call:%7Bs%3A:c": terms.Counted, "counter:%7Bs%3A:%7B": terms.DefaultIdle,
 		"ledger": terms.DefaultIdle, "ledger:%7Bs%3A": terms.DefaultIdle,
 		"leases": terms.Unfinished, "leases:%7Bs%3A": terms.Unfinished,
 		"job:%7Bs%3A:queued": terms.Unfinished, "job:%7Bs%3A:running": terms.Unfinished,
@@ -196,6 +199,8 @@ func TestDocumentedACLsSuffice(t *testing.T) {
 	a := job("a")
 	a.SessionQuota.Concurrent = 1
 	must(t, s.Acquire(ctx, a, 1, time.Hour), s.Renew(ctx, a, 1, time.Hour), s.Settle(ctx, a, 1, time.Second), s.Ping(ctx))
+	_, err := s.Count(ctx, ratelimit.Call{Tenant: "t", Session: "s", ID: "a", Counters: []ratelimit.Counter{{Name: "all"}}})
+	must(t, err, s.Keep(ctx, "t", "s", []string{"all"}))
 	dispatcher := open(t, Config{URL: "redis://dispatcher:hunter2@" + server.Addr})
 	must(t, dispatcher.Admit(ctx, job("b")), dispatcher.Refund(ctx, job("b")))
 	if got := used(t, dispatcher); got != (ratelimit.Usage{Jobs: 1, CPUMS: 1000}) {
@@ -205,7 +210,7 @@ func TestDocumentedACLsSuffice(t *testing.T) {
 		t.Errorf("the ACL refused %v, %v", refusals, err)
 	}
 
-	_, err := Open(ctx, Config{URL: "redis://worker:hunter3@" + server.Addr})
+	_, err = Open(ctx, Config{URL: "redis://worker:hunter3@" + server.Addr})
 	if !redis.IsAuthError(err) || strings.Contains(err.Error(), "hunter") {
 		t.Errorf("a wrong password gives %v", err)
 	}

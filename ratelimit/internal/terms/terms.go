@@ -4,6 +4,7 @@ package terms
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -20,6 +21,8 @@ const (
 	Unfinished = 7 * 24 * time.Hour
 	// Settled is how long a settled job is remembered, for repeated and late calls.
 	Settled = 5 * time.Minute
+	// Counted is how long a call to a mock is remembered, for the client's repeats.
+	Counted = time.Minute
 	// Busy is the wait suggested at a concurrency cap, where no one can know it.
 	Busy = 250 * time.Millisecond
 	// MaxLease is the longest lease. It is well within Unfinished.
@@ -50,6 +53,14 @@ func CheckCharge(attempt int, cpu time.Duration) error {
 		return fmt.Errorf("the CPU time %v is negative", cpu)
 	}
 	return checkAttempt(attempt)
+}
+
+// CheckCall checks the argument of Count.
+func CheckCall(call ratelimit.Call) error {
+	if call.ID == "" || len(call.Counters) == 0 {
+		return errors.New("a call needs an id and a counter")
+	}
+	return nil
 }
 
 func checkAttempt(attempt int) error {

@@ -1,4 +1,4 @@
--- The start of every script. Times are milliseconds, and scripts.go defines
+-- The start of every script about a job. Times are milliseconds, and scripts.go defines
 -- now, WINDOW, UNFINISHED, SETTLED and BUSY.
 --
 -- KEYS: the session's ledger, the tenant's, their two sets of leases, the job's mark.
