@@ -50,6 +50,18 @@ func (f *Fixtures) Validate() error {
 	return err
 }
 
+// Fixtures returns the policy's mocks with their seed and cap. They share the policy's list.
+func (p Policy) Fixtures() *Fixtures {
+	return &Fixtures{Mocks: p.Mocks, Seed: p.MockSeed, MaxCalls: p.MaxMockCalls}
+}
+
+func (p Policy) validateMocks() error {
+	if p.MaxMockCalls < 0 {
+		return jobs.Invalid("max_mock_calls", "cannot be negative; leave it out for no limit")
+	}
+	return p.Fixtures().Validate()
+}
+
 // Encode returns the fixtures as JSON, and always the same for the same ones. It refuses
 // those that still name a file, which JSON would lose.
 func (f *Fixtures) Encode() ([]byte, error) {

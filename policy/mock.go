@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
 
@@ -21,6 +21,7 @@ const (
 	MaxPatternBytes = 1024    // a path, a regular expression or a value in a query
 	MaxDelayMS      = 300_000 // of a response
 	MaxWeight       = 1_000_000
+	maxRegexpSteps  = 4096
 )
 
 // Mock answers the requests to a host that meet all of its conditions. It has at
@@ -112,9 +113,11 @@ func (m Mock) validateConditions(field string) error {
 			return jobs.Invalid(field+"."+pattern.key, "is %d bytes long; the most is %d", pattern.size, MaxPatternBytes)
 		}
 	}
-	switch _, err := regexp.Compile(m.BodyRegexp); {
+	switch expression, err := syntax.Parse(m.BodyRegexp, syntax.Perl); {
 	case err != nil:
 		return jobs.Invalid(field+".body_regexp", "%v", err)
+	case writtenOut(expression) > maxRegexpSteps:
+		return jobs.Invalid(field+".body_regexp", "has over %d parts once its repeats are written out", maxRegexpSteps)
 	case m.Method != "" && !httpguts.ValidHeaderFieldName(m.Method): // both are tokens
 		return jobs.Invalid(field+".method", "%.40q is not one method, such as GET", m.Method)
 	case m.Path != "" && !strings.HasPrefix(m.Path, "/"):
@@ -124,6 +127,19 @@ func (m Mock) validateConditions(field string) error {
 	default:
 		return m.BodyJSON.validate(field + ".body_json")
 	}
+}
+
+// writtenOut returns about how many instructions an expression compiles to, which is
+// what a match can cost for each byte.
+func writtenOut(expression *syntax.Regexp) int {
+	size := 0
+	if expression.Op == syntax.OpLiteral {
+		size = len(expression.Rune)
+	}
+	for _, part := range expression.Sub {
+		size += writtenOut(part)
+	}
+	return max(size, 1) * max(expression.Min, expression.Max, 1)
 }
 
 func (m Mock) validateAnswers(field string) error {

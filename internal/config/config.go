@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -46,6 +47,8 @@ type Tenant struct {
 	// Policies are the ones that it may use. The first is its default.
 	Policies []string        `yaml:"policies"`
 	Quota    ratelimit.Quota `yaml:"quota"` // for all of its sessions together
+	// Fixtures lets it attach mocks, files and variables to its sessions.
+	Fixtures bool `yaml:"fixtures"`
 }
 
 // Audit says which keys the audit trail is checked against.
@@ -85,7 +88,7 @@ func readFile(path string) ([]byte, error) {
 }
 
 func parseFile(path string, data []byte) (*Config, error) {
-	cfg, err := Parse(data)
+	cfg, err := parse(data, filepath.Dir(path))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -93,13 +96,16 @@ func parseFile(path string, data []byte) (*Config, error) {
 }
 
 // Parse reads a configuration. An error names its line, and never quotes a token.
-func Parse(data []byte) (*Config, error) {
+// The files that it names are in the working folder.
+func Parse(data []byte) (*Config, error) { return parse(data, ".") }
+
+func parse(data []byte, dir string) (*Config, error) {
 	var doc document
 	if err := Decode(data, &doc); err != nil {
 		return nil, err
 	}
 	cfg := doc.overDefaults()
-	if faults := cfg.validate(); len(faults) > 0 {
+	if faults := append(cfg.readMockFiles(dir), cfg.validate()...); len(faults) > 0 {
 		return nil, locate(data, faults)
 	}
 	return cfg, nil

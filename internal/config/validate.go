@@ -33,7 +33,7 @@ func (f *faults) add(err error, path ...string) {
 		*f = append(*f, fault{path, err.Error()})
 	}
 	for _, field := range fields {
-		inner := strings.FieldsFunc(field.Field, func(r rune) bool { return r == '.' })
+		inner := strings.FieldsFunc(field.Field, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
 		*f = append(*f, fault{slices.Concat(path, inner), field.Cause})
 	}
 }
@@ -66,6 +66,14 @@ func (c *Config) validate() faults {
 		}
 	}
 	c.Audit.validate(&found)
+	return found
+}
+
+// readMockFiles puts the content of each body_file in its place.
+func (c *Config) readMockFiles(dir string) (found faults) {
+	for _, name := range slices.Sorted(maps.Keys(c.Policies)) {
+		found.add(c.Policies[name].Fixtures().ReadFiles(dir), "policies", name)
+	}
 	return found
 }
 

@@ -85,7 +85,7 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 		}
 		return new(jobs.Result), err
 	}
-	program, err := job.Program(ctx)
+	program, mocks, err := t.furnish(ctx, job)
 	if err != nil {
 		return new(jobs.Result), err
 	}
@@ -93,7 +93,7 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 	began := time.Now()
 	var result *jobs.Result
 	if job.Request.Network != nil {
-		result, err = t.runProxied(ctx, job, program, nil, span)
+		result, err = t.runProxied(ctx, job, program, mocks, span)
 	} else {
 		result, err = t.cfg.Runner.RunWith(ctx, program, executor.Surroundings{})
 	}

@@ -29,7 +29,7 @@ var (
 	// ErrNoBlob means that the tenant has no such blob. It is an [ErrNotFound] too.
 	ErrNoBlob error = kindOf{ErrNotFound, "no such blob"}
 	// ErrBlobsFull means that there is no room for a new blob. It is an [ErrFull] too.
-	ErrBlobsFull error = kindOf{ErrFull, "the store of test sets, a quarter of --max-storage, is full until older ones pass the retention"}
+	ErrBlobsFull error = kindOf{ErrFull, "the store of test sets and fixtures, a quarter of --max-storage, is full until older ones pass the retention"}
 	// ErrBlobTooLarge means that content is over [MaxBlobBytes], or more than an empty
 	// store would take.
 	ErrBlobTooLarge = errors.New("too large to store")

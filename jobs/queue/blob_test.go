@@ -148,8 +148,8 @@ func TestSamplesShareTheirTests(t *testing.T) {
 	wantError(t, "the same job again", err, ErrSuperseded)
 }
 
-func TestTestCacheKeepsTheLatestWithinItsBound(t *testing.T) {
-	cache := newTestCache(5 << 19)
+func TestBlobCacheKeepsTheLatestWithinItsBound(t *testing.T) {
+	cache := newBlobCache[[]jobs.Test](5 << 19)
 	for _, name := range []string{"a", "b", "a", "c"} {
 		cache.add(Blob{Digest: name}, []jobs.Test{{Name: name}}, 1<<20)
 	}

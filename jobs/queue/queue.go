@@ -29,6 +29,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -63,12 +65,13 @@ type Queue struct {
 	signer audit.Signer
 	logger *slog.Logger
 
-	log, lanes, state, blobs jetstream.Stream
+	log, lanes, state, blobs, attached jetstream.Stream
 
 	scans chan struct{} // bounds the consumers that scans hold
 
 	transfers  *transfers
-	testSets   *testCache
+	testSets   *blobCache[[]jobs.Test]
+	fixtures   *blobCache[*policy.Fixtures]
 	renewAfter time.Duration // of a blob's head
 }
 
@@ -77,7 +80,8 @@ type Queue struct {
 func Connect(cfg Config) (*Queue, error) {
 	q := &Queue{
 		signer: cfg.Signer, logger: cfg.Logger, scans: make(chan struct{}, maxScans),
-		transfers: newTransfers(), testSets: newTestCache(maxCachedTests), renewAfter: renewAfter,
+		transfers: newTransfers(), renewAfter: renewAfter,
+		testSets: newBlobCache[[]jobs.Test](maxCachedTests), fixtures: newBlobCache[*policy.Fixtures](maxCachedFixtures),
 	}
 	conn, err := nats.Connect(cfg.URL, append(q.options(cfg), cfg.Options...)...)
 	if err != nil {

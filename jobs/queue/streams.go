@@ -12,20 +12,23 @@ import (
 
 // The names of the streams.
 const (
-	LogStream   = "MAYFLY_LOG"
-	LaneStream  = "MAYFLY_LANES"
-	StateStream = "MAYFLY_STATE"
-	BlobStream  = "MAYFLY_BLOBS"
+	LogStream     = "MAYFLY_LOG"
+	LaneStream    = "MAYFLY_LANES"
+	StateStream   = "MAYFLY_STATE"
+	BlobStream    = "MAYFLY_BLOBS"
+	FixtureStream = "MAYFLY_FIXTURES"
 )
 
 // DefaultMaxBytes is the size of a new log when the server has that much to give.
 const DefaultMaxBytes = 64 << 30
 
-// Layout is how the streams are kept. A zero field leaves an existing stream as
-// it is, so that a dispatcher started without it weakens nothing.
+// Layout is how the streams are kept. A zero size or count leaves an existing stream
+// as it is, so that a dispatcher started without it weakens nothing.
 type Layout struct {
 	Replicas int   // 1 for new streams
 	MaxBytes int64 // for a new log, DefaultMaxBytes halved until the server accepts it; blobs get a quarter as much
+	// Retention is how long a session keeps fixtures that it does not use. Zero is for ever.
+	Retention time.Duration
 	// LanesInMemory is for a server that never outlives its one dispatcher, which
 	// restores the lanes from the log as it starts.
 	LanesInMemory bool
@@ -81,7 +84,7 @@ func (q *Queue) provision(ctx context.Context, layout Layout) error {
 	default:
 		return err
 	}
-	for _, stream := range []jetstream.StreamConfig{laneConfig(layout), stateConfig(layout)} {
+	for _, stream := range []jetstream.StreamConfig{laneConfig(layout), stateConfig(layout), fixtureConfig(layout)} {
 		if _, err := q.js.CreateOrUpdateStream(ctx, stream); err != nil {
 			return err
 		}
@@ -159,6 +162,22 @@ func stateConfig(layout Layout) jetstream.StreamConfig {
 	}
 }
 
+// fixtureConfig lets an attachment lapse after the retention, and before its blob does.
+func fixtureConfig(layout Layout) jetstream.StreamConfig {
+	config := jetstream.StreamConfig{
+		Name:              FixtureStream,
+		Subjects:          []string{fixturesPrefix + "*"},
+		Replicas:          layout.Replicas,
+		MaxMsgsPerSubject: 1,
+		MaxMsgs:           MaxAttachments,
+		Discard:           jetstream.DiscardNew,
+	}
+	if layout.Retention > 0 {
+		config.MaxAge = layout.Retention + 2*renewAfter
+	}
+	return config
+}
+
 // Attach waits until a dispatcher has created the streams, and enrols this
 // node's audit key.
 func (q *Queue) Attach(ctx context.Context) error {
@@ -166,7 +185,9 @@ func (q *Queue) Attach(ctx context.Context) error {
 		q.logger.Warn("waiting for the streams: start a dispatcher, and check that NATS runs with --jetstream")
 	})
 	defer slow.Stop()
-	streams := map[string]*jetstream.Stream{LogStream: &q.log, LaneStream: &q.lanes, StateStream: &q.state, BlobStream: &q.blobs}
+	streams := map[string]*jetstream.Stream{
+		LogStream: &q.log, LaneStream: &q.lanes, StateStream: &q.state, BlobStream: &q.blobs, FixtureStream: &q.attached,
+	}
 	for name, stream := range streams {
 		err := retry(ctx, "open stream "+name, func(ctx context.Context) (err error) {
 			*stream, err = q.js.Stream(ctx, name)

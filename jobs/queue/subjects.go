@@ -12,6 +12,7 @@ import (
 //	mayfly.job.TENANT.ID.SESSION.TYPE   a record of the log
 //	mayfly.chunk.ROLE                   part of a payload too large for its record
 //	mayfly.blob.TENANT.DIGEST.N, .head  a part of a blob, and its size and last use
+//	mayfly.fixtures.SESSION             which blob holds a session's fixtures
 //	mayfly.lane.LANE.ORIGIN             a ticket
 //	mayfly.state.checkpoint             where the oldest unfinished job starts
 //	mayfly.state.key.ROLE.KEY           a node's audit key
@@ -23,6 +24,7 @@ const (
 	chunkPrefix       = "mayfly.chunk."
 	blobPrefix        = "mayfly.blob."
 	headToken         = "head"
+	fixturesPrefix    = "mayfly.fixtures."
 	lanePrefix        = "mayfly.lane."
 	statePrefix       = "mayfly.state."
 	checkpointSubject = statePrefix + "checkpoint"

@@ -1,0 +1,43 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/policy/egress"
+	"github.com/mayfly-fleet/mayfly/policy/mock"
+)
+
+// furnish returns a job's program with the fixtures that were stamped on it, and its
+// mocks, which are nil if it has none.
+func (t *turn) furnish(ctx context.Context, job *queue.Job) (*jobs.Job, egress.Mocks, error) {
+	program, err := job.Program(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	request := job.Request
+	cfg := mock.Config{Tenant: job.Last.Tenant, Session: job.Last.Session, Counters: t.cfg.Quotas}
+	for _, from := range [...]struct{ owner, name, digest string }{
+		{"session", request.Attachment, request.Fixtures}, {"policy", request.Policy, request.Mocks},
+	} {
+		if from.digest == "" {
+			continue
+		}
+		fixtures, err := t.cfg.Queue.Fixtures(ctx, queue.Blob{Tenant: cfg.Tenant, Digest: from.digest})
+		if err != nil {
+			return nil, nil, fmt.Errorf("read the %s's fixtures: %w", from.owner, err)
+		}
+		program = fixtures.Furnish(program)
+		cfg.Layers = append(cfg.Layers, mock.Layer{Fixtures: fixtures, Owner: from.owner, Scope: from.owner + " " + from.name})
+	}
+	if len(cfg.Layers) == 0 || request.Network == nil {
+		return program, nil, nil
+	}
+	mocks, err := mock.Open(ctx, cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	return program, mocks, nil
+}
