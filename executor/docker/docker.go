@@ -58,6 +58,7 @@ type Backend struct {
 	arch   string // the node's, as Go names it
 	guest  []byte
 	filter []byte
+	noExec []byte // the filter that noexec adds
 
 	// provisioning is held while images and the hosts file are being made.
 	provisioning chan struct{}
@@ -151,6 +152,9 @@ func New(ctx context.Context, cfg Config) (*Backend, error) {
 	}
 	if err = suitable(info, b.harden); err == nil {
 		b.filter, err = seccomp.Filter(b.arch)
+	}
+	if err == nil {
+		b.noExec, err = seccomp.NoExecFilter(b.arch)
 	}
 	if err == nil {
 		_, b.guest, err = guestfile.Load(cfg.GuestPath, b.arch)

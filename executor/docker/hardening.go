@@ -12,6 +12,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/internal/interior"
+	"github.com/mayfly-fleet/mayfly/executor/internal/tunnel"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -75,6 +76,10 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 		// A network namespace with only loopback, at half the cost of mode none.
 		NetworkDisabled: true,
 	}
+	if shape.Proxied {
+		p.memoryMB += wire.TunnelMemory / mib
+		p.pids += wire.TunnelThreads
+	}
 	memory := (shape.MemoryMB+p.memoryMB)*mib + shape.Pids*p.memoryPerPid
 	host := &container.HostConfig{
 		Runtime:     p.runtime,
@@ -118,11 +123,23 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 	return config, host
 }
 
-// tmpfs allows running files, because programs compile and unpack tools.
+// tmpfs allows running files unless told not to, because programs compile and unpack
+// tools. The guest cannot mount, so a folder that the program may not write is another
+// user's.
 func tmpfs(shape executor.Shape) map[string]string {
 	folders := interior.Writable(shape.DiskMB)
+	flags := "rw,exec,nosuid,nodev,"
+	if shape.Mounts.NoExec {
+		flags = "rw,noexec,nosuid,nodev,"
+	}
 	for dir, options := range folders {
-		folders[dir] = "rw,exec,nosuid,nodev," + options
+		if !shape.Mounts.Writable(dir) {
+			options = fmt.Sprintf("size=%d,mode=0755,uid=%d", shape.DiskMB*mib, interior.GuestUID)
+		}
+		folders[dir] = flags + options
+	}
+	if shape.Proxied {
+		folders[tunnel.TrustDir] = fmt.Sprintf("rw,noexec,nosuid,nodev,size=%d,mode=0755", tunnel.MaxTrust)
 	}
 	return folders
 }

@@ -82,7 +82,7 @@ func (s *sandbox) boot(ctx context.Context, env map[string]string) (err error) {
 		s.pipe.Close()
 		return fmt.Errorf("start the container: %w", err)
 	}
-	conn, ready, err := link.Open(ctx, s.pipe, wire.Setup{
+	setup := wire.Setup{
 		GuestUID:   interior.GuestUID,
 		ProgramUID: interior.ProgramUID,
 		Workspace:  jobs.Workspace,
@@ -92,7 +92,13 @@ func (s *sandbox) boot(ctx context.Context, env map[string]string) (err error) {
 		MilliCPUs:  int64(math.Ceil(s.shape.CPUs * 1000)),
 		Pids:       s.shape.Pids,
 		Patience:   guestPatience,
-	})
+		Proxied:    s.shape.Proxied,
+		Sealed:     !s.shape.Mounts.Writable(jobs.Workspace),
+	}
+	if s.shape.Mounts.NoExec {
+		setup.NoExecFilter = b.noExec
+	}
+	conn, ready, err := link.Open(ctx, s.pipe, setup)
 	if err != nil {
 		return fmt.Errorf("set up the guest: %w", s.withStderr(err))
 	}

@@ -57,6 +57,7 @@ type linux struct {
 	buffer   []byte
 	oomScore *os.File
 	cpus     float64
+	threads  int // the guest's
 
 	guestHeld, guestUsed int64 // at settle
 	cpuBefore            time.Duration
@@ -75,6 +76,9 @@ func newLinux(setup wire.Setup) (*linux, error) {
 		return nil, err
 	}
 	k.cpus = float64(setup.MilliCPUs) / 1000
+	if k.threads = wire.GuestThreads; setup.Proxied {
+		k.threads += wire.TunnelThreads
+	}
 	// Only root can open it, but the descriptor keeps working.
 	k.oomScore, err = os.OpenFile("/proc/self/oom_score_adj", os.O_WRONLY, 0)
 	return k, err
@@ -103,7 +107,7 @@ func (k *linux) held() int64 {
 }
 
 func (k *linux) settle() error {
-	if err := reserveThreads(wire.GuestThreads); err != nil {
+	if err := reserveThreads(k.threads); err != nil {
 		return err
 	}
 	k.guestHeld, k.guestUsed = k.held(), k.read(k.used)

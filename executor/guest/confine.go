@@ -45,7 +45,30 @@ func confine(setup wire.Setup) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("hide the guest's memory: %w", err)
 	}
+	if setup.NoExecFilter != nil {
+		if err := rawfork.InstallFilter(setup.NoExecFilter, unix.SECCOMP_FILTER_FLAG_TSYNC); err != nil {
+			return err
+		}
+	}
 	return rawfork.InstallFilter(setup.Filter, unix.SECCOMP_FILTER_FLAG_TSYNC)
+}
+
+// changeUserFor makes the guest the owner of a sealed workspace for the steps that
+// write there, and takes the ids that confine gave it again before a program runs.
+func (g *guest) changeUserFor(step wire.Kind) error {
+	effective, saved := g.GuestUID, g.ProgramUID
+	switch {
+	case g.Sealed && !g.asGuest && (step == wire.KindFile || step == wire.KindClear):
+	case g.asGuest && step == wire.KindRun:
+		effective, saved = saved, effective
+	default:
+		return nil
+	}
+	g.asGuest = !g.asGuest
+	if err := syscall.Setresuid(g.GuestUID, effective, saved); err != nil {
+		return fmt.Errorf("change user: %w", err)
+	}
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // the change has reset it
 }
 
 // closeStrayFolders takes away the write permission that runtimes give

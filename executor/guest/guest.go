@@ -33,6 +33,8 @@ type guest struct {
 	out     *wire.Writer
 	kernel  kernel
 	files   workspace.Writer
+	relay   *relay   // nil unless the sandbox is proxied
+	asGuest bool     // see changeUserFor
 	process *process // the latest, or nil
 }
 
@@ -75,6 +77,12 @@ func Main() error {
 func (g *guest) handle(frame wire.Frame) error {
 	if (g.kernel == nil) != (frame.Kind == wire.KindSetup) {
 		return frame.Unexpected()
+	}
+	if g.relay != nil && (frame.Kind == wire.KindTrust || frame.Kind.IsSegment()) {
+		return g.relay.handle(frame)
+	}
+	if err := g.changeUserFor(frame.Kind); err != nil {
+		return err
 	}
 	switch frame.Kind {
 	case wire.KindSetup:
@@ -125,6 +133,11 @@ func (g *guest) setUp(frame wire.Frame) error {
 	}
 	if err != nil {
 		return err
+	}
+	if g.Proxied {
+		if g.relay, err = newRelay(g.out); err != nil {
+			return err
+		}
 	}
 	if err := confine(g.Setup); err != nil {
 		return err

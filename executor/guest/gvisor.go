@@ -64,8 +64,12 @@ func (k *gVisor) credit(time.Duration) time.Duration {
 
 // awaitRelease polls, because gVisor frees memory in the background.
 func (k *gVisor) awaitRelease() error {
-	const guestGrowth, patience = 8 << 20, 10 * time.Second
-	for start := time.Now(); k.held() > k.guestHeld+guestGrowth; time.Sleep(time.Millisecond) {
+	const patience = 10 * time.Second
+	growth := int64(8 << 20) // the guest's own
+	if k.setup.Proxied {
+		growth += wire.TunnelMemory
+	}
+	for start := time.Now(); k.held() > k.guestHeld+growth; time.Sleep(time.Millisecond) {
 		if time.Since(start) > patience {
 			return errors.New("the last program's memory was not freed")
 		}

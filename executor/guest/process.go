@@ -80,6 +80,10 @@ func (g *guest) start(run wire.Run) (*process, error) {
 
 func (p *process) supervise(stdio [3]*os.File) {
 	defer close(p.done)
+	finishTunnel := func() error { return nil }
+	if p.guest.relay != nil {
+		finishTunnel = p.guest.relay.open()
+	}
 	var usage wire.Usage
 	var helpers sync.WaitGroup
 	helpers.Go(func() { p.feed(stdio[0]) })
@@ -97,6 +101,10 @@ func (p *process) supervise(stdio [3]*os.File) {
 	reapAll()
 	close(p.reaped)
 	helpers.Wait()
+	if err := finishTunnel(); err != nil {
+		_ = p.guest.fault(err) // see send
+		return
+	}
 
 	total := p.guest.kernel.total(wall, largest)
 	exit := wire.Exit{Exceeded: p.exceeded, Usage: wire.Usage{
@@ -181,6 +189,9 @@ func (p *process) watch() (usage wire.Usage) {
 		}
 		usage.Wall = time.Since(p.started)
 		now := p.guest.kernel.sample(usage.Wall)
+		if p.guest.Proxied {
+			now.memory -= wire.TunnelMemory
+		}
 		cost := time.Since(p.started) - usage.Wall
 		usage.CPU, usage.PeakMemory = max(usage.CPU, now.cpu), max(usage.PeakMemory, now.memory)
 		if now.memory > p.guest.Memory {

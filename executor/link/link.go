@@ -51,6 +51,9 @@ type Conn struct {
 	out   *wire.Writer
 	setup wire.Setup
 
+	trust      []byte // what the guest has been sent
+	lastStream uint32 // the id of the latest connection
+
 	frames  chan wire.Frame
 	done    chan struct{} // closed when the reader has returned
 	readErr error         // set before done is closed

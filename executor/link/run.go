@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/internal/deadline"
+	"github.com/mayfly-fleet/mayfly/executor/internal/handover"
 	"github.com/mayfly-fleet/mayfly/executor/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -37,6 +39,8 @@ type run struct {
 	outcome executor.Outcome
 	credit  atomic.Int64 // the time.Duration by which the guest has extended the timeout
 
+	relay *relay // nil without a proxy
+
 	unsent   []byte // of standard input
 	inFlight int    // Stdin frames not yet credited
 }
@@ -52,7 +56,16 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 		return executor.Outcome{}, &executor.Verdict{Status: jobs.Failed, Reason: "the job's arguments and environment are too long"}
 	}
 
-	r := &run{conn: c, cmd: cmd, started: time.Now(), unsent: cmd.Stdin}
+	trust, err := handover.Trust(c.setup.Proxied, cmd.Proxy)
+	if err == nil && c.trust != nil && !bytes.Equal(c.trust, trust) {
+		err = errors.New("the certificates to trust changed between two runs in one sandbox")
+	}
+	if err != nil {
+		return executor.Outcome{}, err
+	}
+
+	r := &run{conn: c, cmd: cmd, started: time.Now(), unsent: cmd.Stdin, relay: newRelay(c, cmd.Proxy)}
+	defer r.relay.finish()
 	queued, finished := make(chan struct{}), make(chan struct{})
 	var watchers sync.WaitGroup
 	watchers.Go(func() { c.killOnCancel(ctx, queued, finished) })
@@ -61,13 +74,14 @@ func (c *Conn) Run(ctx context.Context, cmd executor.Command) (executor.Outcome,
 			c.abort(ErrSilent)
 		}
 	})
+	c.queueTrust(trust)
 	c.out.Queue(wire.KindRun, request)
 	close(queued)
 	watching, stopWatching := context.WithCancel(ctx)
 	if c.Host != nil {
 		watchers.Go(func() { c.Host.Watch(watching, c.sendHostCPU) })
 	}
-	err := r.follow()
+	err = r.follow()
 	stopWatching()
 	close(finished)
 	if err != nil {
@@ -160,6 +174,10 @@ func (r *run) follow() error {
 				return err
 			}
 			r.record(usage)
+		case r.relay != nil && (frame.Kind.IsSegment() || frame.Kind == wire.KindLastWords):
+			if err := r.relay.handle(frame); err != nil {
+				return err
+			}
 		case frame.Kind == wire.KindExit:
 			return r.exit(frame)
 		default:

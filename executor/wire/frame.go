@@ -10,6 +10,11 @@
 //	Run Stdin* StdinEnd Kill?   (Stdout | Stderr | Credit | Usage)* (Exit | Fault)
 //	HostCPU, during a run
 //
+// A proxied sandbox is sent Trust* before its first run. During a run the guest sends
+// Open for each connection, and Bytes, Grant, Shut and Close go both ways. When the
+// program has ended, the guest sends LastWords, what the connections still hold, and
+// then Exit.
+//
 // The guest exits when the pipe closes.
 package wire
 
@@ -40,6 +45,7 @@ const (
 	KindGet                      // [Get]
 	KindClear                    // remove what programs have left
 	KindHostCPU                  // [HostCPU]
+	KindTrust                    // more of the trust file
 
 	KindReady   // [Ready]
 	KindSynced  // the step is done
@@ -50,6 +56,15 @@ const (
 	KindUsage   // [Usage] so far
 	KindExit    // [Exit]
 	KindFault   // [Fault]
+
+	KindLastWords // from here on, no connection waits for its window or its turn
+
+	// Each of these is a [Segment].
+	KindOpen  // the program has connected
+	KindBytes // more data; spends the window
+	KindGrant // so many bytes were passed on
+	KindShut  // no more data will be sent
+	KindClose // no more data will be taken; from the worker, it ends the connection
 
 	kindEnd
 )
@@ -138,12 +153,15 @@ func NewWriter(w io.Writer) *Writer {
 }
 
 // Queue adds a frame to the buffer, so that several can go in one write.
-func (w *Writer) Queue(kind Kind, payload []byte) {
+func (w *Writer) Queue(kind Kind, payload []byte) { w.queue(kind, nil, payload) }
+
+func (w *Writer) queue(kind Kind, prefix, payload []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	header := [headerSize]byte{byte(kind)}
-	binary.BigEndian.PutUint32(header[1:], uint32(len(payload)))
+	binary.BigEndian.PutUint32(header[1:], uint32(len(prefix)+len(payload)))
 	_, _ = w.out.Write(header[:]) // Flush reports the error
+	_, _ = w.out.Write(prefix)
 	_, _ = w.out.Write(payload)
 }
 

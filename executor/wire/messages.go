@@ -6,11 +6,18 @@ import (
 )
 
 // Version changes with the protocol. Worker and guest must agree on it.
-const Version = 2
+const Version = 3
 
 // GuestThreads is how many threads the guest has on a kernel with cgroups. A
 // pids limit of GuestThreads+n leaves the program exactly n.
 const GuestThreads = 12
+
+// What the guest of a proxied sandbox takes beside: threads, and memory for the windows
+// and the trust file.
+const (
+	TunnelThreads = 2
+	TunnelMemory  = 6 << 20
+)
 
 // Setup tells the guest how to confine itself and the programs that it runs.
 type Setup struct {
@@ -20,9 +27,14 @@ type Setup struct {
 	Workspace  string
 	Env        map[string]string // the image's
 	Filter     []byte            // seccomp program, as the kernel takes it
-	Memory     int64             // bytes
-	MilliCPUs  int64
-	Pids       int64
+	Proxied    bool
+	// NoExecFilter, if there is one, goes on top of Filter.
+	NoExecFilter []byte
+	// Sealed says that the workspace is GuestUID's, and programs can only read it.
+	Sealed    bool
+	Memory    int64 // bytes
+	MilliCPUs int64
+	Pids      int64
 	// Patience is how long the guest waits for a silent worker before it exits.
 	Patience time.Duration
 }

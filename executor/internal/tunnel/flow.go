@@ -118,3 +118,24 @@ func wake(news chan<- struct{}) {
 	default:
 	}
 }
+
+// LastWords counts what connections send once their program has ended, when they
+// no longer wait for their windows. Each has a share that no other can take.
+type LastWords struct{ common int }
+
+// The bounds of last words, in bytes.
+const (
+	LastWordsEach   = 64 << 10
+	LastWordsCommon = 16 << 20
+)
+
+// Allow adds n to what one connection has said, if there is room for that.
+func (l *LastWords) Allow(said *int, n int) bool {
+	beyond := max(0, *said+n-max(*said, LastWordsEach))
+	if l.common+beyond > LastWordsCommon {
+		return false
+	}
+	*said += n
+	l.common += beyond
+	return true
+}
