@@ -50,6 +50,11 @@ func (c *Config) validate() faults {
 	for _, name := range slices.Sorted(maps.Keys(c.Policies)) {
 		found.add(jobs.ValidateName("", name), "policies", name)
 		found.add(c.Policies[name].Validate(), "policies", name)
+		found.add(c.Policies[name].Network.ValidateCredentials(c.Credentials), "policies", name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Credentials)) {
+		found.add(jobs.ValidateName("", name), "credentials", name)
+		found.add(c.Credentials[name].Validate(), "credentials", name)
 	}
 	c.callers = map[string]Caller{}
 	for _, name := range slices.Sorted(maps.Keys(c.Tenants)) {

@@ -4,11 +4,14 @@ package egress
 
 import (
 	"context"
-	"errors"
+	"crypto/x509"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
+	"sync"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
@@ -21,7 +24,9 @@ type Config struct {
 	// have been checked.
 	Resolver Resolver
 	Dialer   Dialer
-	Logger   *slog.Logger
+	// Roots, in PEM, vouch for real hosts. They default to the node's.
+	Roots  []byte
+	Logger *slog.Logger
 }
 
 // Resolver looks up names. [*net.Resolver] is one.
@@ -35,10 +40,47 @@ type Dialer interface {
 }
 
 // Gateway is what the proxies of a node's jobs share.
-type Gateway struct{}
+type Gateway struct {
+	cfg       Config
+	authority *authority
+	trust     []byte
+	roots     func() *x509.CertPool
+}
 
 // New returns a gateway. It reads no secret and connects to nothing.
-func New(Config) (*Gateway, error) { return &Gateway{}, nil }
+func New(cfg Config) (*Gateway, error) {
+	for name, credential := range cfg.Credentials {
+		if err := credential.Validate(); err != nil {
+			return nil, fmt.Errorf("credential %q: %w", name, err)
+		}
+	}
+	if cfg.Resolver == nil {
+		cfg.Resolver = net.DefaultResolver
+	}
+	if cfg.Dialer == nil {
+		cfg.Dialer = new(net.Dialer)
+	}
+	if cfg.Roots == nil {
+		cfg.Roots = nodeRoots()
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	authority, err := newAuthority()
+	if err != nil {
+		return nil, fmt.Errorf("make the proxy's certificate authority: %w", err)
+	}
+	return &Gateway{
+		cfg:       cfg,
+		authority: authority,
+		trust:     slices.Concat(authority.pem(), cfg.Roots),
+		roots: sync.OnceValue(func() *x509.CertPool {
+			pool := x509.NewCertPool()
+			pool.AppendCertsFromPEM(cfg.Roots)
+			return pool
+		}),
+	}, nil
+}
 
 // Attempt is what a proxy needs to know of the attempt that it serves.
 type Attempt struct {
@@ -65,20 +107,3 @@ type Reply struct {
 	Refusal string
 	policy.Response
 }
-
-// Proxy serves one attempt.
-type Proxy struct{}
-
-// Open returns the proxy for an attempt, which works until ctx ends or it is closed.
-func (g *Gateway) Open(context.Context, Attempt) (*Proxy, error) { return nil, errors.ErrUnsupported }
-
-// Serve answers one connection of the program's, and closes it.
-func (p *Proxy) Serve(net.Conn) {}
-
-// Trust returns the certificates, in PEM, that the program should trust.
-func (p *Proxy) Trust() []byte { return nil }
-
-// Close ends every connection, waits, and sums up. An error means that the fleet
-// failed the program, as when a call could not be recorded or a secret not be read,
-// so that its result is no verdict.
-func (p *Proxy) Close() (jobs.Traffic, error) { return jobs.Traffic{}, nil }
