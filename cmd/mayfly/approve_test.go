@@ -1,0 +1,45 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const guardedConfig = `policies: {default: {block: ["rm -rf /"], approve: [send_email]}}`
+
+func TestRunWaitsForApproval(t *testing.T) {
+	s := startServer(t, "--data="+t.TempDir(), "--config="+write(t, "mayfly.yaml", guardedConfig), "--languages=bash", "--warm=-1")
+	held := func(id string) *process {
+		p := prepare(t, strings.NewReader("echo send_email"), "run", "-", "--language=bash", "--id="+id, s.flag).start(t)
+		s.await(t, id, jobs.Held)
+		return p
+	}
+	ends := func(got ended, code int, parts ...string) {
+		t.Helper()
+		if wantAll(t, got.stdout+got.stderr, parts...); got.code != code {
+			t.Errorf("got %+v, want exit code %d", got, code)
+		}
+	}
+	ends(mayfly(t, "echo rm  -rf /", "run", "-", "--language=bash", s.flag), 126, `blocked: the policy blocks "rm -rf /", found in code`)
+
+	yes, no := held("yes"), held("no")
+	ends(mayfly(t, "", "jobs", "--status=held", s.flag), 0, "yes", "no", "needs approval by")
+	ends(mayfly(t, "", "approve", "no", "--show", s.flag), 0, `"code":"echo send_email"`)
+	ends(mayfly(t, "", "reject", "no", "--reason=use the test list", s.flag), 0, "rejected job no")
+	ends(mayfly(t, "", "approve", "no", s.flag), 1, "not held")
+	ends(mayfly(t, "", "approve", "yes", s.flag), 0, "approved job yes")
+	ends(no.wait(), 126, "blocked: rejected by anonymous from 127.0.0.1: use the test list")
+	ends(yes.wait(), 0, "send_email\n")
+	ends(mayfly(t, "", "audit", "yes", s.flag), 0, "hold (approve[0])", "approved", "by anonymous")
+	ends(mayfly(t, "", "audit", "--session=default", "--verify", s.flag), 0, "3 sound")
+}
+
+func TestAPrivateFleetWaitsForNoApprover(t *testing.T) {
+	config := "--config=" + write(t, "mayfly.yaml", guardedConfig)
+	got := mayfly(t, "echo send_email", "run", "-", "--language=bash", "--backend=native", config)
+	if wantAll(t, got.stderr, "is waiting: it needs approval", "nobody can approve a job in a private fleet"); got.code != 126 || got.stdout != "" {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -1,0 +1,69 @@
+package integration
+
+import (
+	"crypto/ed25519"
+	"log/slog"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+func TestAHeldJobOutlivesItsDispatcherAndIgnoresATicket(t *testing.T) {
+	ctx, collector := t.Context(), newOTLPCollector(t)
+	f := newFleet(t, `policies: {default: {block: [wipe], approve: [send_email]}}`)
+	f.env = append(f.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.url)
+	first, worker := f.dispatcher(), f.worker("--languages=bash", "--backend=native", "--warm=-1")
+	first.logged("without tokens, whoever can submit a job can approve it; add a tenant with an approver's token")
+	held := must(first.client.Submit(ctx, &jobs.Job{Language: "bash", Code: "echo send_email"}))
+	echoes(t, first.client, "the lane is open")
+	first.signal(syscall.SIGKILL)
+	first.wait()
+
+	_, key, _ := ed25519.GenerateKey(nil)
+	q := must(queue.Connect(queue.Config{URL: f.nats.URL, Signer: audit.Signer{Node: "test", Role: audit.Dispatcher, Key: key}, Logger: slog.New(slog.DiscardHandler)}))
+	defer q.Close()
+	conn := must(nats.Connect(f.nats.URL))
+	defer conn.Close()
+	if err := q.Attach(ctx); err != nil {
+		t.Fatal(err)
+	}
+	ticket := queue.Release{Origin: must(q.Last(ctx, queue.Key{Tenant: "default", ID: held.ID})).Origin}
+	for lane := range must(must(jetstream.New(conn)).Stream(ctx, queue.LaneStream)).ConsumerNames(ctx).Name() {
+		ticket.Lane = lane
+	}
+	if err := q.Release(ctx, []queue.Release{ticket}); err != nil {
+		t.Fatal(err)
+	}
+	worker.logged("discarding a ticket that should not have been released")
+
+	second := f.dispatcher()
+	second.mayfly("approve", held.ID)
+	second.logged("a held job was decided without a token, perhaps by its own submitter")
+	if got := must(second.client.Wait(ctx, held.ID)); got.Status != jobs.OK || got.Stdout != "send_email\n" || got.Attempts != 1 {
+		t.Errorf("got %+v", got)
+	}
+	blocked := must(second.client.Run(ctx, &jobs.Job{Language: "bash", Code: "echo wipe"}))
+	echoes(t, second.client, "the dispatcher has read past the blocked job")
+	flushSpans(t, second)
+
+	for trace, decision := range map[string]string{held.TraceID: "approved", blocked.TraceID: "blocked"} {
+		spans := collector.trace(trace)
+		i := slices.IndexFunc(spans, func(s otlpSpan) bool { return s.GetName() == "guard "+decision })
+		if i < 0 {
+			t.Fatalf("the trace of the %s job has only %v", decision, spans)
+		}
+		spans[i].want(t, attribute.String("mayfly.decision", decision), attribute.String("mayfly.policy", "default"))
+		if actor := spans[i].attributes["mayfly.actor"]; !strings.HasPrefix(actor, "anonymous") {
+			t.Errorf("the actor is %q", actor)
+		}
+	}
+}
