@@ -157,6 +157,9 @@ type Outcome struct {
 
 	Wall, CPU  time.Duration
 	PeakMemory int64 // bytes
+
+	// Unenforced names what the sandbox's kernel did not give in full, such as "stack_mb".
+	Unenforced []string
 }
 
 // Output is what was kept of a stream.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -117,7 +118,7 @@ func (r *run) steps(ctx context.Context) error {
 // own or stands for one of its test cases.
 func (r *run) runProgram(ctx context.Context, job *jobs.Job) (Outcome, error) {
 	shape, cmd := ShapeOf(job.Limits), r.lang.command(job)
-	shape.Mounts = job.Mounts()
+	shape.Mounts = r.job.Mounts()
 	if r.with.Proxy != nil {
 		shape.Proxied, cmd.Proxy = true, r.with.Proxy
 		maps.Copy(cmd.Env, proxyEnv())
@@ -132,11 +133,21 @@ func (r *run) step(ctx context.Context, shape Shape, cmd Command) (Outcome, erro
 		return Outcome{}, err
 	}
 	out, err := r.box.Run(ctx, cmd)
+	r.unenforced(out.Unenforced...)
 	if err != nil {
 		r.leave()
 		return out, fmt.Errorf("run %s: %w", cmd.Args[0], err)
 	}
 	return out, nil
+}
+
+// unenforced names limits in the result, each once.
+func (r *run) unenforced(limits ...string) {
+	for _, limit := range limits {
+		if !slices.Contains(r.result.Unenforced, limit) {
+			r.result.Unenforced = append(r.result.Unenforced, limit)
+		}
+	}
 }
 
 // enter gets a sandbox ready for a step.
@@ -153,7 +164,7 @@ func (r *run) enter(ctx context.Context, shape Shape) error {
 			return fmt.Errorf("start a sandbox: %w", err)
 		}
 		r.box, r.shape = box, shape
-		r.result.Unenforced = r.node.Unenforced
+		r.unenforced(r.node.Unenforced...)
 		r.result.Sandbox = jobs.Sandbox{
 			ID: box.ID(), Backend: r.node.Backend, Isolation: r.node.Isolation, Image: r.lang.image.Digest, Warm: box.warm,
 		}

@@ -22,6 +22,7 @@ type Policy struct {
 	// MaxTests bounds a job's test cases, each of which has the job's limits afresh.
 	MaxTests int `yaml:"max_tests"`
 
+	Folders Folders `yaml:",inline"`
 	Guard   Guard   `yaml:",inline"`
 	Network Network `yaml:",inline"`
 
@@ -36,7 +37,7 @@ type Policy struct {
 func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
 	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
-	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Guard.Validate(), p.Network.Validate(), p.validateMocks()}
+	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Folders.Validate(), p.Guard.Validate(), p.Network.Validate(), p.validateMocks()}
 	if p.Isolation != "" && !p.Isolation.Valid() {
 		errs = append(errs, jobs.Invalid("isolation", "%q is not container, gvisor or vm", p.Isolation))
 	}
@@ -57,7 +58,7 @@ func ValidateQuota(q ratelimit.Quota) error {
 // Ceilings returns the most that a job may ask for.
 func (p Policy) Ceilings() jobs.Limits { return p.Limits.Or(jobs.DefaultCeilings()) }
 
-// Apply returns job as it runs under the policy, with its limits, isolation and
+// Apply returns job as it runs under the policy, with its limits, folders, isolation and
 // attempts filled in. The error joins one [*jobs.FieldError] for each limit out
 // of range.
 func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
@@ -68,7 +69,7 @@ func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
 	var limitsErr, compileErr error
 	job.Limits, limitsErr = job.Limits.Within(p.Ceilings())
 	job.CompileLimits, compileErr = job.CompileLimits.Resolve("compile_limits", jobs.DefaultCompileLimits(), p.CompileLimits.Or(p.Ceilings()))
-	if err := errors.Join(limitsErr, compileErr); err != nil {
+	if err := errors.Join(limitsErr, compileErr, p.Folders.apply(&job)); err != nil {
 		return job, err
 	}
 	return job, p.admitTests(&job)

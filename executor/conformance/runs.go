@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -123,4 +124,13 @@ all_there = threading.Barrier(41)
 for _ in range(40):
     threading.Thread(target=all_there.wait).start()
 all_there.wait()`), want{}},
+}
+
+// largeStack checks that a stack which the kernel cannot give is not passed off as given.
+func (s *suite) largeStack(t *testing.T) {
+	t.Parallel()
+	got := s.run(t, limited(jobs.Limits{StackMB: 129}, bash("")))
+	if named := slices.Contains(got.Unenforced, "stack_mb"); named != (s.Isolation == jobs.GVisor) {
+		t.Errorf("under %s isolation, %v is unenforced", s.Isolation, got.Unenforced)
+	}
 }

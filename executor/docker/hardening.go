@@ -124,19 +124,22 @@ func sandboxConfig(image string, shape executor.Shape, p profile) (*container.Co
 }
 
 // tmpfs allows running files unless told not to, because programs compile and unpack
-// tools. The guest cannot mount, so a folder that the program may not write is another
-// user's.
+// tools. The guest cannot mount, so a workspace that only it may write is its own.
 func tmpfs(shape executor.Shape) map[string]string {
 	folders := interior.Writable(shape.DiskMB)
-	flags := "rw,exec,nosuid,nodev,"
+	flags := "exec,nosuid,nodev,"
 	if shape.Mounts.NoExec {
-		flags = "rw,noexec,nosuid,nodev,"
+		flags = "noexec,nosuid,nodev,"
 	}
 	for dir, options := range folders {
-		if !shape.Mounts.Writable(dir) {
-			options = fmt.Sprintf("size=%d,mode=0755,uid=%d", shape.DiskMB*mib, interior.GuestUID)
+		switch {
+		case shape.Mounts.Writable(dir):
+			folders[dir] = "rw," + flags + options
+		case dir == jobs.Workspace:
+			folders[dir] = "rw," + flags + fmt.Sprintf("size=%d,mode=0755,uid=%d", shape.DiskMB*mib, interior.GuestUID)
+		default:
+			folders[dir] = "ro," + flags + "size=4096,mode=0755"
 		}
-		folders[dir] = flags + options
 	}
 	if shape.Proxied {
 		folders[tunnel.TrustDir] = fmt.Sprintf("rw,noexec,nosuid,nodev,size=%d,mode=0755", tunnel.MaxTrust)

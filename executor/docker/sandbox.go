@@ -25,6 +25,8 @@ const (
 	guestPatience = 10 * time.Minute
 	// exitPatience is how long a sandbox gets to end by itself before it is killed.
 	exitPatience = 3 * time.Second
+	// gVisorStack is all that gVisor maps for a main thread's stack, whatever its limit.
+	gVisorStack = 128 * mib
 )
 
 type sandbox struct {
@@ -33,6 +35,7 @@ type sandbox struct {
 	shape   executor.Shape
 	pipe    *pipe
 	conn    *link.Conn
+	ready   wire.Ready
 	broken  bool // a step failed, so the guest may not notice its pipe closing
 }
 
@@ -109,7 +112,7 @@ func (s *sandbox) boot(ctx context.Context, env map[string]string) (err error) {
 	if ready.GVisor {
 		conn.Host = s.newHostClock(ctx)
 	}
-	s.conn = conn
+	s.conn, s.ready = conn, ready
 	return nil
 }
 
@@ -148,6 +151,12 @@ func (s *sandbox) Get(ctx context.Context, want executor.Selection) (executor.Se
 func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (executor.Outcome, error) {
 	out, err := s.conn.Run(ctx, cmd)
 	s.broken = err != nil
+	if s.ready.GVisor && cmd.StackBytes > gVisorStack {
+		out.Unenforced = append(out.Unenforced, "stack_mb")
+	}
+	if s.ready.MapsNoExec {
+		out.Unenforced = append(out.Unenforced, "noexec")
+	}
 	switch {
 	case errors.Is(err, link.ErrLost) && s.diedOfMemory(ctx, out.PeakMemory):
 		out.Exceeded, out.PeakMemory = executor.MemoryLimit, s.shape.MemoryMB*mib

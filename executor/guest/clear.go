@@ -17,11 +17,11 @@ import (
 // that, because a program can make none.
 func (g *guest) clear() error {
 	for folder := range interior.Writable(0) {
-		if err := workspace.Empty(folder); err != nil {
+		if err := errors.Join(g.ownSealed(folder == g.Workspace), workspace.Empty(folder)); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(sharedMemory.removeAll(), semaphores.removeAll()); err != nil {
+	if err := errors.Join(g.ownSealed(false), sharedMemory.removeAll(), semaphores.removeAll()); err != nil {
 		return err
 	}
 	return g.kernel.awaitRelease()

@@ -53,18 +53,38 @@ func confine(setup wire.Setup) error {
 	return rawfork.InstallFilter(setup.Filter, unix.SECCOMP_FILTER_FLAG_TSYNC)
 }
 
-// changeUserFor makes the guest the owner of a sealed workspace for the steps that
-// write there, and takes the ids that confine gave it again before a program runs.
-func (g *guest) changeUserFor(step wire.Kind) error {
-	effective, saved := g.GuestUID, g.ProgramUID
-	switch {
-	case g.Sealed && !g.asGuest && (step == wire.KindFile || step == wire.KindClear):
-	case g.asGuest && step == wire.KindRun:
-		effective, saved = saved, effective
-	default:
+// checkWorkspace closes a sealed workspace, whose mode runc takes from the image, and
+// reports whether a noexec one lets its files be mapped as code, as older gVisors do.
+func (g *guest) checkWorkspace() (mapsNoExec bool, err error) {
+	if g.Sealed {
+		err = errors.Join(g.ownSealed(true), os.Chmod(g.Workspace, 0o755))
+	}
+	if err != nil || g.NoExecFilter == nil {
+		return false, err
+	}
+	probe, err := os.CreateTemp(g.Workspace, "")
+	if err != nil {
+		return false, err
+	}
+	defer probe.Close()
+	code, refusal := unix.Mmap(int(probe.Fd()), 0, 1, unix.PROT_READ|unix.PROT_EXEC, unix.MAP_PRIVATE)
+	if refusal == nil {
+		err = unix.Munmap(code)
+	}
+	return refusal == nil, errors.Join(err, os.Remove(probe.Name()))
+}
+
+// ownSealed makes the guest the owner of a sealed workspace, or gives it back the ids
+// that confine did. It must have those whenever a program runs.
+func (g *guest) ownSealed(own bool) error {
+	if !g.Sealed || g.owning == own {
 		return nil
 	}
-	g.asGuest = !g.asGuest
+	effective, saved := g.ProgramUID, g.GuestUID
+	if own {
+		effective, saved = saved, effective
+	}
+	g.owning = own
 	if err := syscall.Setresuid(g.GuestUID, effective, saved); err != nil {
 		return fmt.Errorf("change user: %w", err)
 	}

@@ -15,6 +15,9 @@ func (g *guest) beginFile(frame wire.Frame) error {
 	if err := frame.Decode(&entry); err != nil {
 		return err
 	}
+	if err := g.ownSealed(true); err != nil {
+		return err
+	}
 	if own := entry.Mode & 0o500; g.Sealed && entry.Mode != 0 { // the program gets the owner's rights, but to write
 		entry.Mode = entry.Mode&^0o077 | own>>3 | own>>6
 	}

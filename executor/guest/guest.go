@@ -34,7 +34,7 @@ type guest struct {
 	kernel  kernel
 	files   workspace.Writer
 	relay   *relay   // nil unless the sandbox is proxied
-	asGuest bool     // see changeUserFor
+	owning  bool     // see ownSealed
 	process *process // the latest, or nil
 }
 
@@ -80,9 +80,6 @@ func (g *guest) handle(frame wire.Frame) error {
 	}
 	if g.relay != nil && (frame.Kind == wire.KindTrust || frame.Kind.IsSegment()) {
 		return g.relay.handle(frame)
-	}
-	if err := g.changeUserFor(frame.Kind); err != nil {
-		return err
 	}
 	switch frame.Kind {
 	case wire.KindSetup:
@@ -143,10 +140,14 @@ func (g *guest) setUp(frame wire.Frame) error {
 		return err
 	}
 	g.files.Root = g.Workspace
+	ready := wire.Ready{GVisor: gVisor}
+	if ready.MapsNoExec, err = g.checkWorkspace(); err != nil {
+		return fmt.Errorf("check the workspace: %w", err)
+	}
 	if err := g.kernel.settle(); err != nil {
 		return err
 	}
-	return g.out.Send(wire.KindReady, wire.Encode(wire.Ready{GVisor: gVisor}))
+	return g.out.Send(wire.KindReady, wire.Encode(ready))
 }
 
 func (g *guest) run(frame wire.Frame) error {
@@ -157,7 +158,10 @@ func (g *guest) run(frame wire.Frame) error {
 	if g.process != nil {
 		<-g.process.done
 	}
-	var err error
+	err := g.ownSealed(false)
+	if err != nil {
+		return err
+	}
 	if g.process, err = g.start(run); err != nil {
 		return g.fault(err)
 	}

@@ -63,7 +63,7 @@ func newRelay(out *wire.Writer) (*relay, error) {
 		return nil, fmt.Errorf("listen for the proxy: %w", err)
 	}
 	r.listener, err = tunnel.NewSocket(fd)
-	return r, errors.Join(err, r.trust.Chmod(0o644))
+	return r, errors.Join(err, r.trust.Chmod(0o644), os.Chmod(tunnel.TrustDir, 0o755)) // runc takes the mode from the image
 }
 
 // handle takes a Trust frame or a segment. It waits for no program.
@@ -87,19 +87,23 @@ func (r *relay) handle(frame wire.Frame) error {
 	case segment.Kind == wire.KindShut:
 		s.inbox.End()
 	case segment.Kind == wire.KindClose:
-		r.forget(s)
-		_ = s.SetReadDeadline(time.Unix(0, 1))
+		s.stop(time.Unix(0, 1))
 	default:
 		return frame.Unexpected()
 	}
 	return nil
 }
 
-// forget needs mu.
-func (r *relay) forget(s *stream) {
-	delete(r.streams, s.id)
-	s.inbox.End()
-	close(s.closed)
+// stop has the stream end with what it holds, and what the program's side yields by a
+// deadline. Only the first call counts. It needs the relay's mu.
+func (s *stream) stop(deadline time.Time) {
+	select {
+	case <-s.closed:
+	default:
+		_ = s.SetReadDeadline(deadline) // it is open while the relay has it
+		s.inbox.End()
+		close(s.closed)
+	}
 }
 
 // open serves one program. Call finish once its processes have ended: it returns when
@@ -128,8 +132,8 @@ func (r *relay) open() (finish func() error) {
 		err := stopAccepting()
 		r.mu.Lock()
 		for _, s := range r.streams {
-			r.forget(s)
-			_ = s.SetReadDeadline(time.Now().Add(lastWordsPatience))
+			_ = s.SetWriteDeadline(time.Unix(0, 1)) // it is open while the relay has it
+			s.stop(time.Now().Add(lastWordsPatience))
 		}
 		r.mu.Unlock()
 		carriers.Wait()
@@ -158,19 +162,13 @@ func (r *relay) carry(s *stream) {
 	}
 	r.send(wire.Segment{Kind: wire.KindShut, ID: s.id})
 	<-s.closed
-	if r.ended() {
-		_ = s.SetWriteDeadline(time.Unix(0, 1))
-	}
 	delivering.Wait()
+	r.mu.Lock()
+	delete(r.streams, s.id)
+	r.mu.Unlock()
 	r.closing.Lock()
 	defer r.closing.Unlock()
 	s.Close()
-}
-
-func (r *relay) ended() bool {
-	r.reading.Lock()
-	defer r.reading.Unlock()
-	return r.lastWords != nil
 }
 
 // forward sends on what the program writes next, and reports whether there may be more.

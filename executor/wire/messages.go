@@ -43,6 +43,9 @@ type Setup struct {
 // makes it the one message that a program cannot have tampered with.
 type Ready struct {
 	GVisor bool // the guest's kernel is gVisor
+	// MapsNoExec says that the folders are noexec, and the kernel still lets their
+	// files be mapped as code.
+	MapsNoExec bool
 }
 
 // Entry is a file, a folder or a link. Its content follows as Data frames.

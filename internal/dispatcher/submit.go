@@ -106,7 +106,11 @@ func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
 		Limits: resolved.Limits, Deadline: job.Deadline, Labels: job.Labels, MaxAttempts: resolved.MaxAttempts,
 		Quota: policy.Quota, TenantQuota: c.Quota, Tests: len(job.Tests), Collects: len(job.Collect) > 0,
 	}
+	request.Writable, request.NoExec = resolved.Writable, resolved.NoExec
 	if len(language.Compile) > 0 {
+		if resolved.NoExec {
+			return nil, jobs.Invalid("language", "%q is compiled, and the job or its policy sets noexec, under which nothing that is built can run", job.Language)
+		}
 		request.CompileLimits = resolved.CompileLimits
 	}
 	if request.Network, err = policy.Network.Apply(job); err != nil {

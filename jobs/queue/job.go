@@ -162,6 +162,7 @@ func (j *Job) Accepted(ctx context.Context) (*jobs.Job, error) {
 		return nil, err
 	}
 	program.Limits, program.CompileLimits, program.Policy = j.Request.Limits, j.Request.CompileLimits, j.Request.Policy
+	program.Writable, program.NoExec = j.Request.Writable, j.Request.NoExec
 	program.Isolation, program.MaxAttempts = j.Request.Isolation, j.Request.MaxAttempts
 	return program, nil
 }

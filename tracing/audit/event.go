@@ -80,6 +80,9 @@ type Request struct {
 	Tests         int         `json:"tests,omitzero" required:"false" doc:"How many test cases the job has."`
 	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
 
+	Writable []string `json:"writable,omitzero" required:"false" doc:"The folders that the program can write; all three when left out."`
+	NoExec   bool     `json:"noexec,omitzero" required:"false" doc:"Whether files in those three folders cannot be executed."`
+
 	Network *policy.Network `json:"network,omitempty" doc:"What the job can reach, if it has a proxy."`
 
 	Fixtures   string `json:"fixtures_sha256,omitempty" doc:"Digest of the session's fixtures, if it had any."`
