@@ -31,6 +31,15 @@ func (c *Client) Fixtures(ctx context.Context, session string) (*policy.Fixtures
 	return fetchFixtures[policy.Fixtures](ctx, c, http.MethodGet, session, nil)
 }
 
+// JobFixtures returns the fixtures that a job's session had when it was submitted, or a
+// 404 if it had none.
+func (c *Client) JobFixtures(ctx context.Context, id string) (*policy.Fixtures, error) {
+	if err := jobs.ValidateName("id", id); err != nil {
+		return nil, err
+	}
+	return fetch[policy.Fixtures](ctx, c, request{method: http.MethodGet, path: "/v1/jobs/" + url.PathEscape(id) + "/fixtures"})
+}
+
 // DeleteFixtures removes a session's fixtures, if it has any. Jobs that were submitted
 // before keep them.
 func (c *Client) DeleteFixtures(ctx context.Context, session string) error {

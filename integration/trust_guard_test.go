@@ -89,7 +89,7 @@ func (g *guard) streams(t *testing.T) string {
 			t.Fatalf("a write that must be turned down gives %v", err)
 		}
 	}
-	for _, name := range []string{queue.LogStream, queue.LaneStream, queue.StateStream, queue.BlobStream} {
+	for _, name := range []string{queue.LogStream, queue.LaneStream, queue.StateStream, queue.BlobStream, queue.FixtureStream} {
 		stream := must(g.js.Stream(t.Context(), name))
 		info := stream.CachedInfo()
 		_, err := stream.Consumer(t.Context(), "mine")

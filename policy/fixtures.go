@@ -19,6 +19,8 @@ import (
 // MaxFixturesBytes bounds a session's fixtures, and again a policy's mocks, as JSON.
 const MaxFixturesBytes = 8 << 20
 
+const maxSeed int64 = 1<<53 - 1
+
 // Fixtures are what every job of a session finds around it.
 type Fixtures struct {
 	Mocks    []Mock            `json:"mocks,omitempty" yaml:"mocks" doc:"The first that matches answers. They come before the policy's."`
@@ -43,6 +45,9 @@ func (f *Fixtures) Validate() error {
 	if f.MaxCalls < 0 {
 		errs = append(errs, jobs.Invalid("max_calls", "cannot be negative; leave it out for no limit"))
 	}
+	if f.Seed < -maxSeed || f.Seed > maxSeed {
+		errs = append(errs, jobs.Invalid("seed", "is beyond %d, the largest that JSON carries exactly", maxSeed))
+	}
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
@@ -59,7 +64,7 @@ func (p Policy) validateMocks() error {
 	if p.MaxMockCalls < 0 {
 		return jobs.Invalid("max_mock_calls", "cannot be negative; leave it out for no limit")
 	}
-	return p.Fixtures().Validate()
+	return (&Fixtures{Mocks: p.Mocks}).Validate()
 }
 
 // Encode returns the fixtures as JSON, and always the same for the same ones. It refuses

@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"bytes"
 	"errors"
 	"net/http"
 	"time"
@@ -27,6 +28,9 @@ func (d *Dispatcher) putFixtures(c *call) (*api.AttachedFixtures, error) {
 	}
 	if len(body) > policy.MaxFixturesBytes {
 		return nil, refuse(http.StatusRequestEntityTooLarge, "body: is larger than the limit of %d bytes", policy.MaxFixturesBytes)
+	}
+	if len(bytes.TrimSpace(body)) == 0 {
+		return nil, jobs.Invalid("body", "is empty: send a JSON object with mocks, files or env")
 	}
 	var fixtures policy.Fixtures
 	if err := jobs.Unmarshal(body, &fixtures); err != nil {
@@ -69,6 +73,25 @@ func (d *Dispatcher) getFixtures(c *call) (*policy.Fixtures, error) {
 	return fixtures, err
 }
 
+// jobFixtures returns the fixtures that were stamped on a job. An approver may see them,
+// since they are part of what would run.
+func (d *Dispatcher) jobFixtures(c *call) (*policy.Fixtures, error) {
+	if err := d.mayUseFixtures(c); err != nil && !c.holder.Approves {
+		return nil, err
+	}
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	fixtures, err := d.cfg.Queue.Fixtures(ctx, queue.Blob{Tenant: c.tenant, Digest: job.Request.Fixtures})
+	if errors.Is(err, queue.ErrNoBlob) {
+		return nil, refuse(http.StatusNotFound, "id: the job had no fixtures, or they have passed the retention")
+	}
+	return fixtures, err
+}
+
 // deleteFixtures needs no permission, so that a tenant that loses it can clear up.
 func (d *Dispatcher) deleteFixtures(c *call) (api.RemovedFixtures, error) {
 	session, err := c.name()
@@ -86,10 +109,17 @@ func (d *Dispatcher) deleteFixtures(c *call) (api.RemovedFixtures, error) {
 
 // fixturesSession returns the session in the path, if the caller may work with fixtures.
 func (d *Dispatcher) fixturesSession(c *call) (string, error) {
-	if d.guarded.Load() && !c.Fixtures {
-		return "", refuse(http.StatusForbidden, "this tenant may not attach fixtures: its operator can allow that with fixtures: true")
+	if err := d.mayUseFixtures(c); err != nil {
+		return "", err
 	}
 	return c.name()
+}
+
+func (d *Dispatcher) mayUseFixtures(c *call) error {
+	if d.guarded.Load() && !c.Fixtures {
+		return refuse(http.StatusForbidden, "this tenant may not use fixtures: its operator can allow that with fixtures: true")
+	}
+	return nil
 }
 
 // attached returns a session's fixtures, or nil if it has none, and counts as a use.

@@ -71,6 +71,7 @@ func (d *Dispatcher) routes() []route {
 		on("POST /v1/jobs/{id}/approve", "approveJob", "Let a held job run", d.approve).taking(api.Decision{}),
 		on("POST /v1/jobs/{id}/reject", "rejectJob", "End a held job as blocked", d.reject).taking(api.Decision{}),
 		on("GET /v1/jobs/{id}/request", "getJobRequest", "Get a job as it was accepted", d.request),
+		on("GET /v1/jobs/{id}/fixtures", "getJobFixtures", "Get the fixtures that a job was given", d.jobFixtures),
 		on("GET /v1/jobs/{id}/audit", "getJobAudit", "Get a job's audit trail", d.jobAudit),
 		on("POST /v1/test-sets", "putTestSet", "Store test cases for many jobs", d.putTests).taking(api.TestSet{}),
 		on("GET /v1/sessions/{id}", "getSession", "Get a session's quota used and left", d.session),

@@ -77,6 +77,19 @@ func TestRestartsChangeNoAnswer(t *testing.T) {
 	}})
 }
 
+func TestCountsOfCallsSurviveRestarts(t *testing.T) {
+	dir := t.TempDir()
+	for i := range 3 { // the first count is read from the journal's tail, and then from its snapshot
+		s := open(t, Config{Dir: dir})
+		must(t, s.Close())
+		s = open(t, Config{Dir: dir})
+		nth, err := s.Count(t.Context(), ratelimit.Call{ID: strconv.Itoa(i), Counters: []ratelimit.Counter{{Name: "all"}}})
+		if must(t, err, s.Close()); nth != int64(i+1) {
+			t.Fatalf("call %d is given the number %d", i+1, nth)
+		}
+	}
+}
+
 // admitUntilKilled prints a line after each admission.
 func admitUntilKilled(dir string) error {
 	s, err := Open(Config{Dir: dir})
