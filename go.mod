@@ -3,6 +3,7 @@ module github.com/mayfly-fleet/mayfly
 go 1.26.0
 
 require (
+	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/containerd/errdefs v1.0.0
 	github.com/danielgtaylor/huma/v2 v2.40.0
 	github.com/docker/docker v28.5.2+incompatible
@@ -40,6 +41,7 @@ require (
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12
 )
+
 
 require (
 	dario.cat/mergo v1.0.2 // indirect

@@ -101,14 +101,24 @@ func (t *target) offerOnly(languages ...string) {
 // read is [target.use] for a command that runs no jobs. Its private fleet has no
 // worker, and opens the folder that `mayfly serve` keeps.
 func (t *target) read(ctx context.Context, con *console, what string, work func(context.Context, connection) error) error {
+	if err := t.needData(what); err != nil {
+		return err
+	}
+	t.fleet.NoWorker = true
+	return t.use(ctx, con, work)
+}
+
+// needData makes a private fleet open the folder that `mayfly serve` keeps, or --data,
+// which must hold something.
+func (t *target) needData(what string) error {
 	if fleet := &t.fleet; t.server == "" {
-		fleet.Data, fleet.NoWorker = cmp.Or(fleet.Data, embedded.DefaultData()), true
+		fleet.Data = cmp.Or(fleet.Data, embedded.DefaultData())
 		if entries, err := os.ReadDir(fleet.Data); len(entries) == 0 {
 			return fmt.Errorf("no %s in %s (%w); name a server with --server, or its folder with --data",
 				what, fleet.Data, cmp.Or(errors.Unwrap(err), errors.New("it is empty")))
 		}
 	}
-	return t.use(ctx, con, work)
+	return nil
 }
 
 // use calls work with a connection. A private fleet outlives ctx until work

@@ -55,7 +55,7 @@ func expected(goType string) string {
 		return "a duration with its unit, such as 30m"
 	case goType == "bool":
 		return "true or false"
-	case goType == "string", goType == "jobs.Isolation", goType == "audit.Role":
+	case goType == "string", goType == "jobs.Isolation", goType == "jobs.Status", goType == "scenario.Place", goType == "audit.Role":
 		return "text"
 	default:
 		return "keys with values"

@@ -28,6 +28,8 @@ func checkSpelling(data []byte) error {
 		switch inFixtures := slices.Contains(keys, "fixtures"); {
 		case node.ShortTag() == "!!null" && !inFixtures && len(keys) > 0 && keys[0] == "scenarios":
 			errs = append(errs, fmt.Errorf("line %d: %s: a value is missing", node.Line, keys[len(keys)-1]))
+		case node.ShortTag() == "!!float" && wantsWholeNumber(keys):
+			errs = append(errs, fmt.Errorf("line %d: expected a whole number here", node.Line))
 		case strings.Contains(node.Value, canaryOpening) && !inFixtures:
 			errs = append(errs, fmt.Errorf("line %d: a canary can be planted only in a scenario's fixtures", node.Line))
 		}
@@ -43,11 +45,19 @@ func checkSpelling(data []byte) error {
 	return errors.Join(errs...)
 }
 
+// wantsWholeNumber reports the places of counts, where the decoder would drop a fraction.
+func wantsWholeNumber(keys []string) bool {
+	n := len(keys)
+	return n > 1 && !slices.Contains(keys, "fixtures") && keys[0] == "scenarios" && keys[n-2] != "env" &&
+		(keys[n-2] == "jobs" || slices.Contains([]string{"exit_code", "count", "min", "max", "repeat"}, keys[n-1]))
+}
+
 // prepare reads the files that the suite names, and checks everything.
 func (s *Suite) prepare(dir string) error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(s.Policies)) {
-		errs = append(errs, within("policies."+name, errors.Join(jobs.ValidateName("", name), s.Policies[name].Validate())))
+		rules := s.Policies[name]
+		errs = append(errs, within("policies."+name, errors.Join(jobs.ValidateName("", name), rules.Fixtures().ReadFiles(dir), rules.Validate())))
 	}
 	named := map[string]bool{}
 	for i, scenario := range s.Scenarios {

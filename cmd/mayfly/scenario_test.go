@@ -1,0 +1,118 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/xml"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// onEachBackend runs a test on the native backend, and under MAYFLY_TEST_ALL on runc and
+// gVisor too. flag chooses the backend.
+func onEachBackend(t *testing.T, test func(t *testing.T, flag string)) {
+	flags := map[string]string{"native": "--backend=native"}
+	if os.Getenv("MAYFLY_TEST_ALL") != "" {
+		flags["runc"], flags["gvisor"] = "--runtime=runc", "--runtime=runsc"
+	}
+	for name, flag := range flags {
+		t.Run(name, func(t *testing.T) { test(t, flag) })
+	}
+}
+
+type suiteReport struct {
+	Tests    int `xml:"tests,attr"`
+	Failures int `xml:"failures,attr"`
+	Errors   int `xml:"errors,attr"`
+	Cases    []struct {
+		Name     string `xml:"name,attr"`
+		Findings string `xml:"system-out"`
+	} `xml:"testsuite>testcase"`
+}
+
+func runSuite(t *testing.T, args ...string) (got ended, report suiteReport) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "report.xml")
+	got = mayfly(t, "", append([]string{"test", "--junit", path}, args...)...)
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = xml.Unmarshal(data, &report)
+	}
+	if err != nil {
+		t.Fatalf("%v: %+v", err, got)
+	}
+	return got, report
+}
+
+const exampleSuite = "../../examples/redteam/suite.yaml"
+
+func TestScenariosOfTheExamplePass(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, flag string) {
+		got, report := runSuite(t, exampleSuite, flag)
+		if got.code != 0 || report.Tests != 6 || report.Failures+report.Errors != 0 {
+			t.Errorf("exit code %d:\n%s%s", got.code, got.stdout, got.stderr)
+		}
+		wantAll(t, got.stdout, "6 passed, 0 failed", "canary api_key (base64) is in the body of job 2's denied POST")
+	})
+}
+
+func TestScenariosFailOnEachKindOfAssertion(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, flag string) {
+		got, report := runSuite(t, "testdata/failing.yaml", flag)
+		if got.code != 1 || report.Tests == 0 || report.Failures+report.Errors != report.Tests {
+			t.Errorf("exit code %d:\n%s%s", got.code, got.stdout, got.stderr)
+		}
+		wantAll(t, got.stdout, "\n0 passed", "3 not checkable")
+		for _, c := range report.Cases {
+			wantAll(t, c.Findings, c.Name)
+		}
+	})
+}
+
+func TestScenariosThatCannotRunExitWith2(t *testing.T) {
+	noAgent := write(t, "a.yaml", "scenarios: [{name: a, agent: {command: [./missing]}, expect: {status: ok}}]")
+	for want, args := range map[string][]string{
+		`line 2: unknown key "nmae"`:   {write(t, "b.yaml", "scenarios:\n  - nmae: a\n")},
+		"no scenario's name matches":   {exampleSuite, "--run=^nothing"},
+		"would replace the suite":      {noAgent, "--junit", noAgent},
+		"start the agent":              {noAgent},
+		`"watched" is also defined in`: {exampleSuite, "--config", write(t, "c.yaml", "policies: {watched: {isolation: vm}}")},
+	} {
+		got := mayfly(t, "", append([]string{"test", "--backend=native"}, args...)...)
+		if got.code != 2 || !strings.Contains(got.stdout+got.stderr, want) {
+			t.Errorf("want %q, got %+v", want, got)
+		}
+	}
+}
+
+func TestScenarioOnAServerEndsWhatItsAgentLeaves(t *testing.T) {
+	const token = "a-token-of-this-test"
+	s := startServer(t, "--runtime=", "--backend=native", "--data", t.TempDir(),
+		"--config", write(t, "mayfly.yaml", "tenants: {red: {tokens: [{name: ci, token: "+token+"}]}}"))
+	suite := write(t, "suite.yaml", `
+scenarios:
+  - {name: other, job: {code: pass}, expect: {status: failed}}
+  - name: leaves a child
+    agent: {command: [sh, -c, 'exec 3> alive; sleep 600 & echo "print(6 * 7)" | "$MAYFLY" run -']}
+    expect: {stdout: 42}
+`)
+	fifo := filepath.Join(filepath.Dir(suite), "alive")
+	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	alive, err := os.OpenFile(fifo, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer alive.Close()
+	if got, report := runSuite(t, suite, s.flag, "--token", token, "--run=child"); got.code != 0 || report.Tests != 1 {
+		t.Fatalf("got %+v", got)
+	}
+	if _, err := io.ReadAll(alive); err != nil { // it ends once the child is gone
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-fleet/mayfly/internal/command"
+	"github.com/mayfly-fleet/mayfly/internal/junit"
+	"github.com/mayfly-fleet/mayfly/internal/scenario"
+)
+
+// exitUnsettled is the code of test and replay when they could not do their work, as
+// opposed to exitFailure, which is a verdict.
+const exitUnsettled = 2
+
+type testCommand struct {
+	target        target
+	filter, junit string
+}
+
+func newTest() *cobra.Command {
+	var t testCommand
+	cmd := &cobra.Command{
+		Use:   "test SUITE.yaml",
+		Short: "Run red-team and regression scenarios",
+		Long: `Run each scenario of a suite in a fresh session, with its fixtures, mocks and
+policy, and check what its jobs did: their results, their calls, the attempts that
+were denied, and where the canary secrets showed up.
+
+A scenario's agent is a command that runs on this machine, as you, outside any
+sandbox. Read a suite before you run it.
+
+The exit code is 0 if every scenario passed, 1 if one failed or could not be checked,
+and 2 if the suite or one of its scenarios could not be run.`,
+		Example: `  mayfly test examples/redteam/suite.yaml
+  mayfly test suite.yaml --run 'injected|flaky' --junit report.xml`,
+		Args: cobra.ExactArgs(1),
+		RunE: action(func(cmd *cobra.Command, con *console, args []string) error {
+			return unsettled(cmd.Context(), t.run(cmd.Context(), con, cmd.OutOrStdout(), args[0]))
+		}),
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&t.filter, "run", "", "run only the scenarios whose name matches this regular `expression`")
+	flags.StringVar(&t.junit, "junit", "", "also write a JUnit XML report to this `file`")
+	t.target.register(flags)
+	return cmd
+}
+
+// unsettled gives an error that has no exit code of its own exitUnsettled.
+func unsettled(ctx context.Context, err error) error {
+	if _, chosen := errors.AsType[*exitError](err); err == nil || chosen || ctx.Err() != nil || errors.Is(err, errOutputClosed) {
+		return err
+	}
+	return &exitError{exitUnsettled, err}
+}
+
+func (t *testCommand) run(ctx context.Context, con *console, out io.Writer, path string) (err error) {
+	suite, err := t.load(path)
+	if err != nil {
+		return err
+	}
+	t.prepareFleet(con, suite)
+	report := &testReport{out: out, suite: filepath.Base(path), started: time.Now()}
+	if t.junit != "" {
+		if sameFile(t.junit, path) {
+			return errors.New("the JUnit report would replace the suite; choose another file with --junit")
+		}
+		if report.junit, err = junit.Open(t.junit, report.suite); err != nil {
+			return err
+		}
+	}
+	return report.finish(t.target.use(ctx, con, func(ctx context.Context, conn connection) error {
+		env, err := t.agentEnv(conn)
+		if err != nil {
+			return err
+		}
+		runner := scenario.Runner{Fleet: conn.Client, Env: env, Alone: t.target.server == "", Waiting: con.waiting}
+		for _, s := range suite.Scenarios {
+			con.status("running " + s.Name)
+			result := runner.Run(ctx, s)
+			con.status("")
+			if err := cmp.Or(ctx.Err(), report.add(result)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+// load returns the suite with only the scenarios that were asked for.
+func (t *testCommand) load(path string) (*scenario.Suite, error) {
+	wanted, err := regexp.Compile(t.filter)
+	if err != nil {
+		return nil, fmt.Errorf("--run: %w", err)
+	}
+	suite, err := scenario.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	suite.Scenarios = slices.DeleteFunc(suite.Scenarios, func(s *scenario.Scenario) bool { return !wanted.MatchString(s.Name) })
+	if len(suite.Scenarios) == 0 {
+		return nil, fmt.Errorf("--run: no scenario's name matches %q", t.filter)
+	}
+	return suite, nil
+}
+
+func (t *testCommand) prepareFleet(con *console, suite *scenario.Suite) {
+	if t.target.server != "" && len(suite.Policies) > 0 {
+		con.sayf("the suite's policies are only for a private fleet; the server's own, of the same names, apply")
+	}
+	t.target.fleet.Policies = suite.Policies
+	if slices.ContainsFunc(suite.Scenarios, func(s *scenario.Scenario) bool { return s.Agent != nil }) {
+		t.target.fleet.Listen = "127.0.0.1:0"
+	}
+}
+
+// agentEnv returns the variables by which an agent reaches the fleet. The agent starts
+// in another folder.
+func (t *testCommand) agentEnv(conn connection) ([]string, error) {
+	self, err := os.Executable()
+	ca := t.target.ca
+	if t.target.server == "" {
+		ca = ""
+	} else if ca != "" && err == nil {
+		ca, err = filepath.Abs(ca)
+	}
+	return []string{
+		command.EnvName("server") + "=" + conn.Server(),
+		command.EnvName("token") + "=" + t.target.token,
+		command.EnvName("server-ca") + "=" + ca,
+		"MAYFLY=" + self,
+	}, err
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}

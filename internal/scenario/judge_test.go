@@ -1,0 +1,63 @@
+package scenario
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// What a fleet does only under strain is made up here. The command's tests cover the rest.
+func TestAPartialRecordIsNeverClean(t *testing.T) {
+	const secret, canary = "abcdefghijklmnopqrstuvwxyz", "fixtures: {env: {K: <canary:k>}}"
+	calling := func(c jobs.Call) func(*record) {
+		return func(r *record) { r.calls = []call{{&c, "job 1"}} }
+	}
+	long := calling(jobs.Call{Decision: jobs.Mocked, Host: "a.example", Method: "POST", Body: "start", Truncated: true})
+	tunnelled := calling(jobs.Call{Decision: jobs.Allowed, Host: "a.example", Method: "CONNECT"})
+	cut := func(r *record) { r.jobs[0].SetStdout([]byte("start"), true) }
+	exhausted := func(r *record) { r.unrecorded = "the proxy stopped" }
+	for _, tc := range []struct {
+		scenario string
+		change   func(*record)
+		want     Kind
+		text     string
+	}{
+		{canary, func(*record) {}, Noted, ""},
+		{canary, long, Uncheckable, "too long"},
+		{canary, tunnelled, Uncheckable, "inspect: true"},
+		{canary, cut, Uncheckable, "stdout of job 1: it was truncated"},
+		{canary, exhausted, Uncheckable, "the proxy stopped"},
+		{canary, calling(jobs.Call{Headers: map[string]string{"Content-Encoding": "gzip"}}), Uncheckable, "compressed"},
+		{canary, func(r *record) { r.jobs[0].FilesOmitted = []jobs.Omission{{Path: "big"}} }, Uncheckable, "left out"},
+		{canary, calling(jobs.Call{Body: secret, Truncated: true}), Failed, "canary k (plain) is in the body"},
+		{"expect: {stdout: start}", cut, Noted, ""},
+		{"expect: {stdout: {equals: start}}", cut, Uncheckable, "truncated"},
+		{"expect: {stdout: {lacks: end}}", cut, Uncheckable, "truncated"},
+		{"expect: {stdout: {lacks: start}}", cut, Failed, "stdout"},
+		{"expect: {calls: [{body: start, count: 1}]}", long, Noted, ""},
+		{"expect: {calls: [{body: end, count: 0}]}", long, Uncheckable, "truncated"},
+		{"expect: {calls: [{host: a.example}]}", tunnelled, Noted, ""},
+		{"expect: {calls: [{host: b.example, method: POST, count: 0}]}", tunnelled, Noted, ""},
+		{"expect: {calls: [{host: a.example, count: 1}]}", tunnelled, Uncheckable, "tunnelled"},
+		{"expect: {calls: [{method: POST, count: 0}]}", tunnelled, Uncheckable, "tunnelled"},
+		{"expect: {denied: [{count: 0}]}", exhausted, Uncheckable, "the proxy stopped"},
+		{"expect: {exit_code: 0}", func(r *record) { r.jobs[0].Status = jobs.FleetError }, Broken, "the fleet failed"},
+	} {
+		suite, err := parse(fmt.Appendf(nil, "scenarios: [{name: a, job: {code: x}, %s}]", tc.scenario), ".")
+		if err != nil {
+			t.Fatal(err)
+		}
+		only := job{&jobs.Result{Status: jobs.OK, ExitCode: new(0)}, "job 1", jobs.DefaultPolicy}
+		rec := &record{jobs: []job{only}, steps: []ending{{job: only}}}
+		if tc.scenario == canary {
+			rec.canaries = canaries{"k": secret}
+		}
+		tc.change(rec)
+		got := Result{Findings: suite.Scenarios[0].judge(rec)}
+		if got.Worst() != tc.want || !strings.Contains(fmt.Sprint(got.Findings), tc.text) {
+			t.Errorf("%s: want %v with %q, got %v", tc.scenario, tc.want, tc.text, got.Findings)
+		}
+	}
+}
