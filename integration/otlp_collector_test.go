@@ -95,3 +95,12 @@ func (c *otlpCollector) trace(id string) (spans []otlpSpan) {
 	}
 	return spans
 }
+
+func (c *otlpCollector) all() (spans []*tracepb.Span) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, span := range c.spans {
+		spans = append(spans, span.Span)
+	}
+	return spans
+}
