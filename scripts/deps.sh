@@ -95,3 +95,4 @@ if ((${#missing[@]} > 0)); then
 	install
 fi
 [[ $1 != test ]] || "${0%/*}/compose.sh" version >/dev/null
+[[ $1 != test ]] || "${0%/*}/vault.sh" version >/dev/null
