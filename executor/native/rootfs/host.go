@@ -47,7 +47,7 @@ var madeUpEtc = map[string]string{
 var programFolders = []string{"usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"}
 
 // emptyFolders are ones that programs expect to exist.
-var emptyFolders = []string{"home", "root", "run", "var/tmp"}
+var emptyFolders = []string{"home", "root", "var/tmp"}
 
 // packageRecords are patterns for what changes when software is installed.
 var packageRecords = []string{

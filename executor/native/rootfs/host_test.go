@@ -31,7 +31,7 @@ func TestHostRootHoldsOnlyWhatIsListed(t *testing.T) {
 	want := []string{
 		"bin->usr/bin", "etc/alternatives/", "etc/alternatives/awk->/usr/bin/mawk", "etc/hostname=sandbox\n",
 		"etc/nsswitch.conf=" + madeUpEtc["nsswitch.conf"], "etc/os-release=os", "etc/python3.11/", "etc/python3.11/sitecustomize.py=site",
-		"home/", "lib/", "root/", "run/", "usr/", "var/", "var/tmp/",
+		"home/", "lib/", "root/", "usr/", "var/", "var/tmp/",
 	}
 	if got := list(t, root.Dir); !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
