@@ -55,12 +55,12 @@ func TestAWaitThatSpansLooksCountsInFull(t *testing.T) {
 func TestWaitingBehindOwnThreadsEarnsNothing(t *testing.T) {
 	const herd, turn = 40, 200 * time.Microsecond
 	meter := Meter{CPUs: 1}
-	for look := time.Duration(1); look <= 10; look++ {
+	for look := 1; look <= 10; look++ {
 		threads := map[string]Thread{}
 		for i := range herd {
-			threads[strconv.Itoa(i)] = Thread{Ran: look * turn, Waited: look * time.Duration(i) * turn}
+			threads[strconv.Itoa(i)] = Thread{Ran: time.Duration(look) * turn, Waited: time.Duration(look*i) * turn}
 		}
-		if credit := meter.Credit(look*Gap, look*herd*turn, threads); credit != 0 {
+		if credit := meter.Credit(time.Duration(look)*Gap, time.Duration(look*herd)*turn, threads); credit != 0 {
 			t.Fatalf("earned %v after %d looks", credit, look)
 		}
 	}
