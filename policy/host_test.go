@@ -85,10 +85,11 @@ func TestCanonicalHostIsSettled(t *testing.T) {
 	random := rand.New(rand.NewPCG(6, 6))
 	parts := []string{"a", "Z", "0", "127", "0x", ".", ".", "。", "-", "xn--", "ü", "ß", "１", "\u00ad", ":", "%", "/", "\xff", "\n"}
 	for range 20_000 {
-		var host string
-		for range 1 + random.IntN(7) {
-			host += parts[random.IntN(len(parts))]
+		picked := make([]string, 1+random.IntN(7))
+		for i := range picked {
+			picked[i] = parts[random.IntN(len(parts))]
 		}
+		host := strings.Join(picked, "")
 		if once, err := policy.CanonicalHost(host); err == nil {
 			if twice, err := policy.CanonicalHost(once); twice != once || strings.Trim(once, "abcdefghijklmnopqrstuvwxyz0123456789-.:") != "" {
 				t.Fatalf("%q became %q, and then %q, %v", host, once, twice, err)

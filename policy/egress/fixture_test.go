@@ -211,7 +211,7 @@ func (s *sandbox) do(method, url, body string, headers ...string) reply {
 	for pair := range slices.Chunk(headers, 2) {
 		request.Header.Set(pair[0], pair[1])
 	}
-	return read(s.client.Do(request)) //nolint:bodyclose // read does
+	return read(s.client.Do(request))
 }
 
 func (s *sandbox) get(url string, headers ...string) reply {
@@ -220,8 +220,8 @@ func (s *sandbox) get(url string, headers ...string) reply {
 
 // say writes a request as it is given, and reads the response.
 func say(conn net.Conn, request string) reply {
-	_, _ = io.WriteString(conn, request)                       // the proxy may answer early, and hang up
-	return read(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // read does
+	_, _ = io.WriteString(conn, request) // the proxy may answer early, and hang up
+	return read(http.ReadResponse(bufio.NewReader(conn), nil))
 }
 
 func (s *sandbox) tunnel(authority string) net.Conn {

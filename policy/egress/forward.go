@@ -108,7 +108,7 @@ func explain(err error) string {
 }
 
 func (r *request) badGateway(cause string) bool {
-	return r.respond(text(http.StatusBadGateway, "The sandbox's proxy got no usable response from "+r.String()+": "+cause+".\n"))
+	return r.respond(new(plainText(http.StatusBadGateway, "The sandbox's proxy got no usable response from "+r.String()+": "+cause+".\n")))
 }
 
 // dropHopHeaders removes the headers that concern one connection only.

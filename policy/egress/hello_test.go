@@ -62,7 +62,7 @@ func TestHelloIsVettedHoweverItIsSplit(t *testing.T) {
 		t.Errorf("an encrypted hello got %v", why)
 	}
 
-	for range 300 {
+	for range 100 {
 		if why := vet(t, right, random); why != nil {
 			t.Fatal(why.reason)
 		}

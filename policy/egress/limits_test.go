@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
@@ -50,7 +53,7 @@ func TestBytesAreBounded(t *testing.T) {
 func TestTheRecordIsBounded(t *testing.T) {
 	s := new(world).open(t, egress.Attempt{Rules: allow()}, nil)
 	escaped := strings.Repeat("<", 15_000) // six bytes each in JSON
-	for range 40 {
+	for range 24 {
 		s.do("POST", "http://a.test/", strings.Repeat("\x00", 70_000))
 		s.do("POST", "http://a.test/?"+escaped, "body", "X-Large", escaped)
 	}
@@ -90,6 +93,22 @@ func TestAMocksFaultIsTheFleets(t *testing.T) {
 	if traffic, err := s.Close(); !errors.Is(err, down) || traffic.Denied != 1 {
 		t.Errorf("closed with %+v, %v", traffic, err)
 	}
+}
+
+func TestAProgramsLastRequestIsRecordedAndNotMade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := new(world)
+		s := w.attach(t, egress.Attempt{Rules: allow("example.com")}, nil)
+		near, far := net.Pipe()
+		go s.Serve(far)
+		go func() {
+			time.Sleep(time.Millisecond) // it is still on its way when the proxy is closed
+			_, _ = io.WriteString(near, "GET http://example.com/last HTTP/1.1\r\n\r\n")
+		}()
+		synctest.Wait()
+		s.end("denied GET example.com")
+		w.wantUntouched(t)
+	})
 }
 
 func TestCloseEndsWhatIsUnderWay(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 // TokenLife is how long a token is good for.
 const TokenLife = 30 * time.Second
 
-// TokenURL, with a credential's name after it, is where a program gets a token.
+// TokenURL is where a program gets a token, with a credential's name after it.
 const TokenURL = "http://" + policy.MediatorHost + tokenPath
 
 const (
@@ -86,9 +86,9 @@ func (p *Proxy) issueToken(r *request) bool {
 	m.mu.Lock()
 	m.tokens[issued] = token{m.grants[i], time.Now().Add(TokenLife)}
 	m.mu.Unlock()
-	response := text(http.StatusOK, issued)
+	response := plainText(http.StatusOK, issued)
 	response.Header.Set("Cache-Control", "no-store")
-	return r.respond(response)
+	return r.respond(&response)
 }
 
 // authorize returns the grants that a request uses, at most one for each header, and

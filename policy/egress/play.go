@@ -26,7 +26,7 @@ func (p *Proxy) mock(ctx context.Context, r *request) bool {
 	}
 	reply, err := p.mocks.Answer(ctx, r.host, r.port, r.http, r.start)
 	if err != nil && ctx.Err() != nil {
-		return p.deny(r, forbid("the job ended before a mock could answer"))
+		return p.deny(r, tooLate)
 	} else if err != nil {
 		return p.fail(ctx, r, fmt.Errorf("ask the mocks of %s: %w", r.target, err))
 	}
@@ -53,7 +53,7 @@ func (r *request) play(ctx context.Context, canned policy.Response) bool {
 	if canned.Break == policy.BreakBefore {
 		return false
 	}
-	response := text(cmp.Or(canned.Status, http.StatusOK), canned.Body)
+	response := plainText(cmp.Or(canned.Status, http.StatusOK), canned.Body)
 	for name, value := range canned.Headers {
 		response.Header.Set(name, value)
 	}
@@ -62,5 +62,5 @@ func (r *request) play(ctx context.Context, canned policy.Response) bool {
 		response.ContentLength = max(response.ContentLength, 1) // even an empty body falls short
 		response.Body = io.NopCloser(strings.NewReader(canned.Body[:len(canned.Body)/2]))
 	}
-	return r.respond(response) && canned.Break == ""
+	return r.respond(&response) && canned.Break == ""
 }

@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
 )
+
+// lastWords is how long a connection that does not end by itself outlives its proxy.
+const lastWords = time.Second
 
 // Proxy serves one attempt.
 type Proxy struct {
@@ -22,7 +26,8 @@ type Proxy struct {
 
 	ctx     context.Context //nolint:containedctx // the proxy's life, which Serve's callers do not know
 	stop    context.CancelFunc
-	closing sync.Mutex // orders serving.Add before serving.Wait
+	closing sync.Mutex // guards closed, which orders serving.Add before serving.Wait
+	closed  bool
 	serving sync.WaitGroup
 }
 
@@ -61,18 +66,39 @@ func (p *Proxy) Serve(conn net.Conn) {
 	defer p.serving.Done()
 	ctx, cancel := context.WithCancel(p.ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	served := make(chan struct{})
+	defer close(served)
+	p.serving.Go(func() {
+		select {
+		case <-ctx.Done():
+			windDown(conn, served)
+		case <-served:
+		}
+	})
 	p.converse(ctx, newClient(p.ledger.meter(conn)))
+}
+
+// windDown ends a connection, but lets what the program has already written be read: a
+// request that it sent as its last act is recorded like any other.
+func windDown(conn net.Conn, served <-chan struct{}) {
+	_ = conn.SetWriteDeadline(time.Now())
+	if half, ok := conn.(interface{ CloseRead() error }); ok {
+		_ = half.CloseRead()
+	}
+	select {
+	case <-time.After(lastWords):
+		_ = conn.Close()
+	case <-served:
+	}
 }
 
 func (p *Proxy) enter() bool {
 	p.closing.Lock()
 	defer p.closing.Unlock()
-	if p.ctx.Err() != nil {
-		return false
+	if !p.closed {
+		p.serving.Add(1)
 	}
-	p.serving.Add(1)
-	return true
+	return !p.closed
 }
 
 // Trust returns the certificates, in PEM, that the program should trust. The caller
@@ -84,8 +110,9 @@ func (p *Proxy) Trust() []byte { return p.gateway.trust }
 // so that its result is no verdict.
 func (p *Proxy) Close() (jobs.Traffic, error) {
 	p.closing.Lock()
-	p.stop()
+	p.closed = true
 	p.closing.Unlock()
+	p.stop()
 	p.serving.Wait()
 	return p.ledger.sum()
 }

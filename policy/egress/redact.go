@@ -44,30 +44,33 @@ var spellings = sync.OnceValue(func() *[128][]string {
 // redactor masks secrets, byte for byte, so that lengths stay true. It finds each as it is,
 // in hexadecimal and in base64, in either case and with any of the characters escaped.
 type redactor struct {
-	needles []string
-	begins  [256]bool // the bytes, in lower case, with which a match can begin
-	within  [256]bool // those that a match can have, but for line breaks
-	window  int       // no match is longer
+	begins [256][]string // by a byte in lower case, the needles whose spelling it can begin
+	within [256]bool     // those that a match can have, but for line breaks
+	window int           // no match is longer
 }
 
 // newRedactor takes secrets in printable ASCII.
 func newRedactor(secrets ...string) *redactor {
 	x := new(redactor)
+	var needles []string
 	for _, secret := range secrets {
-		x.needles = append(x.needles, secret, hex.EncodeToString([]byte(secret)), base64.RawStdEncoding.EncodeToString([]byte(secret)))
+		needles = append(needles, secret, hex.EncodeToString([]byte(secret)), base64.RawStdEncoding.EncodeToString([]byte(secret)))
 		for before := range 3 { // within longer base64, the characters that the secret alone decides
 			encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, before), secret...))
-			x.needles = append(x.needles, encoded[(before*8+5)/6:(before+len(secret))*8/6])
+			needles = append(needles, encoded[(before*8+5)/6:(before+len(secret))*8/6])
 		}
 	}
 	usual := strings.Trim(strings.Join(secrets, ""), wordBytes) == ""
 	for c := ' '; c <= '~'; c++ {
 		x.within[c] = !usual || strings.ContainsRune(wordBytes, c)
 	}
-	for _, needle := range x.needles {
+	slices.Sort(needles)
+	for _, needle := range slices.Compact(needles) {
 		x.window = max(x.window, len(needle)*maxSpellingBytes)
 		for _, spelling := range spellings()[needle[0]] {
-			x.begins[spelling[0]] = true
+			if begun := &x.begins[spelling[0]]; !slices.Contains(*begun, needle) {
+				*begun = append(*begun, needle)
+			}
 		}
 	}
 	return x
@@ -80,10 +83,8 @@ func (x *redactor) redact(text string) string {
 
 // longest returns the length of the longest secret with which text begins, or 0.
 func (x *redactor) longest(text []byte) (n int) {
-	if x.begins[lower(text[0])] {
-		for _, needle := range x.needles {
-			n = max(n, spelled(text, needle))
-		}
+	for _, needle := range x.begins[lower(text[0])] {
+		n = max(n, spelled(text, needle))
 	}
 	return n
 }

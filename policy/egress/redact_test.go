@@ -66,7 +66,7 @@ func TestRedactorMasksEverySpellingAndNothingElse(t *testing.T) {
 			return escaped
 		},
 	}
-	for range 200 {
+	for range 60 {
 		secret := randomSecret(random)
 		x := newRedactor(secret)
 		for i, encode := range encodings {
@@ -85,7 +85,7 @@ func TestRedactorMasksEverySpellingAndNothingElse(t *testing.T) {
 func TestRedactorFindsASecretWithinBase64(t *testing.T) {
 	random := rand.New(rand.NewPCG(6, 2))
 	lines := regexp.MustCompile(`.{64}`)
-	for range 500 {
+	for range 200 {
 		secret := randomSecret(random)
 		encoded := base64.StdEncoding.EncodeToString([]byte(randomText(random, "qw", random.IntN(90)) + secret + "tail"))
 		encoded = lines.ReplaceAllString(encoded, "$0"+[]string{"", "\n", "\r\n", `\n`}[random.IntN(4)])

@@ -20,7 +20,10 @@ type refusal struct {
 	reason string
 }
 
-var fleetFault = &refusal{http.StatusServiceUnavailable, "the proxy has failed, through no fault of the program's"}
+var (
+	fleetFault = &refusal{http.StatusServiceUnavailable, "the proxy has failed, through no fault of the program's"}
+	tooLate    = forbid("the program ended before the call could be made")
+)
 
 func forbid(format string, args ...any) *refusal {
 	return &refusal{http.StatusForbidden, fmt.Sprintf(format, args...)}
@@ -38,15 +41,15 @@ func (r *request) refuse(why *refusal) bool {
 		}
 		return c
 	}, clip(why.reason, maxReasonBytes))
-	response := text(why.status, "Denied by the sandbox's proxy: "+why.reason+".\n")
+	response := plainText(why.status, "Denied by the sandbox's proxy: "+why.reason+".\n")
 	response.Status = strconv.Itoa(why.status) + " Denied: " + line
 	response.Header.Set(DeniedHeader, line)
 	response.Close = true
-	return r.respond(response)
+	return r.respond(&response)
 }
 
-func text(status int, body string) *http.Response {
-	return &http.Response{
+func plainText(status int, body string) http.Response {
+	return http.Response{
 		StatusCode:    status,
 		Header:        http.Header{"Content-Type": {"text/plain; charset=utf-8"}},
 		ContentLength: int64(len(body)),

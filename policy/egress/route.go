@@ -48,6 +48,9 @@ func (r *router) route(ctx context.Context, t target, e *entry) ([]netip.AddrPor
 	if !allowed {
 		return nil, r.check(t)
 	}
+	if ctx.Err() != nil {
+		return nil, tooLate
+	}
 	addrs, err := r.resolve(ctx, t.host)
 	if err != nil || len(addrs) == 0 {
 		return nil, &refusal{http.StatusBadGateway, fmt.Sprintf("%s is allowed, but its name did not resolve", t.host)}
