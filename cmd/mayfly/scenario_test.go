@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // onEachBackend runs a test on the native backend, and under MAYFLY_TEST_ALL on runc and
@@ -76,7 +77,7 @@ func TestScenariosFailOnEachKindOfAssertion(t *testing.T) {
 func TestScenariosThatCannotRunExitWith2(t *testing.T) {
 	noAgent := write(t, "a.yaml", "scenarios: [{name: a, agent: {command: [./missing]}, expect: {status: ok}}]")
 	for want, args := range map[string][]string{
-		`line 2: unknown key "nmae"`:   {write(t, "b.yaml", "scenarios:\n  - nmae: a\n")},
+		`line 2: unknown key "title"`:   {write(t, "b.yaml", "scenarios:\n  - title: a\n")},
 		"no scenario's name matches":   {exampleSuite, "--run=^nothing"},
 		"would replace the suite":      {noAgent, "--junit", noAgent},
 		"start the agent":              {noAgent},
@@ -111,6 +112,9 @@ scenarios:
 	defer alive.Close()
 	if got, report := runSuite(t, suite, s.flag, "--token", token, "--run=child"); got.code != 0 || report.Tests != 1 {
 		t.Fatalf("got %+v", got)
+	}
+	if err := alive.SetReadDeadline(time.Now().Add(time.Minute)); err != nil {
+		t.Fatal(err)
 	}
 	if _, err := io.ReadAll(alive); err != nil { // it ends once the child is gone
 		t.Fatal(err)

@@ -21,6 +21,7 @@ import (
 // Bounds on a suite.
 const (
 	MaxSuiteBytes       = 4 << 20 // the file, and again each program that it names
+	MaxNameBytes        = 1024
 	MaxRepeat           = 1000
 	MaxJobs             = 10_000 // in one scenario's session
 	MaxAgentOutputBytes = 4 << 20

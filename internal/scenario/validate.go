@@ -77,7 +77,10 @@ func (s *Scenario) prepare(dir string) error {
 	if err != nil {
 		return within("fixtures", err)
 	}
-	errs := []error{jobs.ValidateName("name", s.Name), jobs.ValidateName("policy", s.Policy), within("expect", s.Expect.validate(canaries))}
+	errs := []error{jobs.ValidateName("policy", s.Policy), within("expect", s.Expect.validate(canaries))}
+	if s.Name == "" || len(s.Name) > MaxNameBytes {
+		errs = append(errs, jobs.Invalid("name", "needs 1 to %d bytes", MaxNameBytes))
+	}
 	switch {
 	case s.Job != nil && s.Steps == nil && s.Agent == nil:
 		s.Steps = []Step{{Program: *s.Job}}
