@@ -73,10 +73,17 @@ func TestAnInputThatChangesStopsTheRun(t *testing.T) {
 }
 
 type report struct {
-	Tests    int       `xml:"tests,attr"`
-	Failures int       `xml:"failures,attr"`
-	Errors   int       `xml:"errors,attr"`
-	Cases    []xmlCase `xml:"testsuite>testcase"`
+	Tests    int `xml:"tests,attr"`
+	Failures int `xml:"failures,attr"`
+	Errors   int `xml:"errors,attr"`
+	Cases    []struct {
+		Name    string `xml:"name,attr"`
+		Stdout  string `xml:"system-out"`
+		Stderr  string `xml:"system-err"`
+		Failure struct {
+			Type jobs.Status `xml:"type,attr"`
+		} `xml:"failure"`
+	} `xml:"testsuite>testcase"`
 }
 
 func readReport(t *testing.T, path string) (r report) {
