@@ -89,8 +89,15 @@ type agent struct {
 	client *client.Client
 }
 
-func (a agent) job(policy, language, code string) *jobs.Job {
-	return &jobs.Job{Session: a.Name(), Policy: policy, Language: language, Code: code, Limits: jobs.Limits{TimeoutMS: patience.Milliseconds()}}
+func (a agent) python(policy, code string) *jobs.Job {
+	return &jobs.Job{Session: a.Name(), Policy: policy, Code: code, Limits: jobs.Limits{TimeoutMS: patience.Milliseconds()}}
+}
+
+// shell runs a script in Python's image, which has curl.
+func (a agent) shell(policy, script string) *jobs.Job {
+	job := a.python(policy, `import os, sys; os.execvp("bash", ["bash", "-c", sys.argv[1]])`)
+	job.Args = []string{script}
+	return job
 }
 
 // prints runs a job that must succeed with an output.

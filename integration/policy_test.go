@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/internal/testenv"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -22,7 +23,10 @@ const (
 
 const policies = `
 credentials:
-  api: {host: "%[3]s", file: %[4]q, ca_file: %[5]q}
+  api:
+    host: "%[3]s"
+    ca_file: %[5]q
+    vault: {address: %[6]q, token_file: %[7]q, path: agents, field: key}
   sdk: {host: "%[3]s", file: %[4]q, ca_file: %[5]q, inject: true}
 policies:
   guarded: {block: ["rm -rf /"], approve: [send_email], writable: [/tmp], noexec: true}
@@ -54,7 +58,10 @@ type policyFleet struct {
 // Policies hold alike on every kind of sandbox, in a fleet of separate processes.
 func TestPolicies(t *testing.T) {
 	p := &policyFleet{plain: newUpstream(t, httptest.NewServer), secure: newUpstream(t, httptest.NewTLSServer), api: newUpstream(t, httptest.NewTLSServer)}
-	services := newFleet(t, fmt.Sprintf(policies, p.plain.host, p.secure.host, p.api.host, write(t, "secret", realSecret+"\n"), p.api.caFile))
+	vault := testenv.Vault(t)
+	vault.Put(t, "agents", "key", realSecret)
+	services := newFleet(t, fmt.Sprintf(policies,
+		p.plain.host, p.secure.host, p.api.host, write(t, "secret", realSecret+"\n"), p.api.caFile, vault.URL, vault.TokenFile))
 	collector := newOTLPCollector(t)
 	services.env = append(services.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.url, "MAYFLY_TRACE_CONTENT=true", "MAYFLY_LOG_LEVEL=debug")
 	p.front = services.dispatcher()
@@ -67,7 +74,7 @@ func TestPolicies(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			f := *services
 			f.t = t
-			worker := f.worker(append(flags, "--languages=python,bash", "--warm=1")...)
+			worker := f.worker(append(flags, "--languages=python", "--warm=1")...)
 			for name, scenario := range map[string]func(agent){
 				"guardrails": p.guardrails, "approval": p.approval, "no network": p.noNetwork, "egress": p.egress, "pip": p.pip,
 				"denied": p.denied, "cancelled": p.cancelled, "credentials": p.credentials, "mocks": p.mocks,
@@ -98,19 +105,19 @@ func TestPolicies(t *testing.T) {
 }
 
 func (p *policyFleet) guardrails(a agent) {
-	job := a.job("guarded", "bash", "bash")
+	job := a.shell("guarded", "bash")
 	job.Stdin = "RM   -rf /"
 	if got := must(a.client.Run(a.Context(), job)); got.Status != jobs.Blocked || !strings.Contains(got.Reason, "stdin") || got.Attempts != 0 {
 		a.Errorf("got %+v, want it blocked for its stdin", got)
 	}
-	a.prints(a.job("guarded", "bash", `
+	a.prints(a.shell("guarded", `
 		for folder in /workspace /dev/shm /tmp; do cp /bin/true $folder/ 2>/dev/null && echo $folder; done
 		/tmp/true 2>/dev/null || echo noexec`), "/tmp\nnoexec\n")
 }
 
 func (p *policyFleet) approval(a agent) {
-	held := must(a.client.Submit(a.Context(), a.job("guarded", "bash", "echo send_email")))
-	a.prints(a.job("guarded", "bash", "echo later"), "later\n")
+	held := must(a.client.Submit(a.Context(), a.shell("guarded", "echo send_email")))
+	a.prints(a.shell("guarded", "echo later"), "later\n")
 	if _, err := a.client.Approve(a.Context(), held.ID, ""); err == nil || held.Status != jobs.Held {
 		a.Fatalf("the job was %s, and its submitter's approval gave %v", held.Status, err)
 	}
@@ -122,14 +129,14 @@ func (p *policyFleet) approval(a agent) {
 }
 
 func (p *policyFleet) noNetwork(a agent) {
-	got := a.prints(a.job("default", "bash", `echo "[$HTTP_PROXY]"; curl -s --proxy 127.0.0.1:3128 `+p.plain.URL+`/hello || echo $?`), "[]\n7\n")
+	got := a.prints(a.shell("default", `echo "[$HTTP_PROXY]"; curl -s --proxy 127.0.0.1:3128 `+p.plain.URL+`/hello || echo $?`), "[]\n7\n")
 	if got.Network != nil {
 		a.Errorf("a job with no proxy has the traffic %+v", got.Network)
 	}
 }
 
 func (p *policyFleet) egress(a agent) {
-	job := a.job("open", "python", `
+	job := a.python("open", `
 import socket, ssl, subprocess, sys, urllib.request
 plain, secure = sys.argv[1:]
 print(urllib.request.urlopen(plain + "/hello").read())
@@ -149,15 +156,15 @@ except ConnectionRefusedError:
 }
 
 func (p *policyFleet) pip(a agent) {
-	a.prints(a.job("open", "bash", `python3 -m pip install --quiet --target lib --index-url `+p.plain.URL+`/simple tiny &&
+	a.prints(a.shell("open", `python3 -m pip install --quiet --target lib --index-url `+p.plain.URL+`/simple tiny &&
 		PYTHONPATH=lib python3 -c 'import tiny; print(tiny.ANSWER)'`), "42\n")
 }
 
 func (p *policyFleet) denied(a agent) {
 	code := `curl -s -o /dev/null -w '%{http_code}\n' -d stolen ` + p.plain.URL + `/drop; curl -s ` + p.secure.URL + ` || echo refused`
-	narrowed := a.job("open", "bash", code)
+	narrowed := a.shell("open", code)
 	narrowed.Egress = []string{}
-	for _, job := range []*jobs.Job{a.job("closed", "bash", code), narrowed} {
+	for _, job := range []*jobs.Job{a.shell("closed", code), narrowed} {
 		p.plain.seen()
 		got := a.prints(job, "403\nrefused\n")
 		if calls := a.decided(got.ID, "denied POST /drop", "denied CONNECT"); len(calls) == 0 || calls[0].Body != "stolen" {
@@ -171,7 +178,7 @@ func (p *policyFleet) denied(a agent) {
 
 // A submitter cannot hide a call by cancelling the job that made it.
 func (p *policyFleet) cancelled(a agent) {
-	job := must(a.client.Submit(a.Context(), a.job("closed", "bash", "curl -s "+p.plain.URL+"/first; sleep 600")))
+	job := must(a.client.Submit(a.Context(), a.shell("closed", "curl -s "+p.plain.URL+"/first; sleep 600")))
 	eventually(a.T, "the call is on record", func() bool { return len(a.calls(job.ID)) > 0 })
 	if got := must(a.client.Cancel(a.Context(), job.ID)); got.Status != jobs.Cancelled {
 		a.Errorf("got %+v", got)
@@ -182,13 +189,13 @@ func (p *policyFleet) cancelled(a agent) {
 func (p *policyFleet) credentials(a agent) {
 	p.api.seen()
 	p.plain.seen()
-	mediated := must(a.client.Run(a.Context(), a.job("mediated", "bash", `
+	mediated := must(a.client.Run(a.Context(), a.shell("mediated", `
 		token=$(curl -s http://mayfly.internal/tokens/api)
 		curl -sS -H "Authorization: Bearer $token" `+p.api.URL+`/echo
 		curl -s -H "Authorization: Bearer $token" `+p.plain.URL+`/echo
 		env; cat /proc/[0-9]*/environ /run/mayfly/* 2>/dev/null | head -c 30000`)))
 	a.decided(mediated.ID, "allowed GET /tokens/api", "allowed GET /echo", "denied GET /echo")
-	injected := must(a.client.Run(a.Context(), a.job("injected", "python", `import urllib.request; print(urllib.request.urlopen("`+p.api.URL+`/echo").read().decode())`)))
+	injected := must(a.client.Run(a.Context(), a.python("injected", `import urllib.request; print(urllib.request.urlopen("`+p.api.URL+`/echo").read().decode())`)))
 
 	if got, want := p.api.seen(), slices.Repeat([]string{"Bearer " + realSecret}, 2); !slices.Equal(got, want) || len(p.plain.seen()) > 0 {
 		a.Errorf("the credential's host got %q, want %q and nothing at any other", got, want)
@@ -206,8 +213,8 @@ func (p *policyFleet) credentials(a agent) {
 
 func (p *policyFleet) mocks(a agent) {
 	const call = `curl -sf -d '{"n": 1}' https://tool.example/run || echo failed`
-	a.prints(a.job("mocked", "bash", call+"\n"+call), "failed\nfailed\n")
-	got := a.prints(a.job("mocked", "bash", call), "third time\n")
+	a.prints(a.shell("mocked", call+"\n"+call), "failed\nfailed\n")
+	got := a.prints(a.shell("mocked", call), "third time\n")
 	if calls := a.decided(got.ID, "mocked POST /run"); len(calls) == 0 || calls[0].Body != `{"n": 1}` {
 		a.Errorf("the call's arguments are not on record: %+v", calls)
 	}
