@@ -37,6 +37,7 @@ type request struct {
 	path   string // escaped; it may have a query if wait is zero
 	wait   time.Duration
 	body   []byte
+	raw    bool // the body is not JSON
 }
 
 // fetch sends r, as often as it takes, and decodes the answer. It ignores
@@ -137,7 +138,9 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	if err != nil {
 		return nil, fmt.Errorf("build request: %w", err)
 	}
-	if r.body != nil {
+	if r.raw {
+		req.Header.Set("Content-Type", "application/octet-stream")
+	} else if r.body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
 	if len(r.body) >= askFirstBytes {

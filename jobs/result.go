@@ -60,6 +60,7 @@ type Result struct {
 	StderrTruncated bool              `json:"stderr_truncated"`
 	Files           []File            `json:"files,omitempty" doc:"Those that collect matched, always as content_base64."`
 	FilesOmitted    []Omission        `json:"files_omitted,omitempty" doc:"Those that collect matched and that were left out."`
+	Workspace       *Saved            `json:"workspace,omitempty" doc:"What became of the session's files, in the final result of a job with workspace."`
 	Compile         *Step             `json:"compile,omitempty" doc:"How the compiler fared, in a language that has one."`
 	Passed          *bool             `json:"passed,omitempty" doc:"Whether every test case passed. Only on a verdict of a job with tests."`
 	Tests           []TestResult      `json:"tests,omitzero" required:"false" doc:"The cases that ran, in order."`
