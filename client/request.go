@@ -54,14 +54,23 @@ func fetch[T any](ctx context.Context, c *Client, r request) (*T, error) {
 	return answer, nil
 }
 
-// retry returns the first success, or the last failure as soon as the next try
-// would fall outside the client's patience.
-func (c *Client) retry(ctx context.Context, r request) ([]byte, error) {
+// retry returns the body of the first successful answer to r.
+func (c *Client) retry(ctx context.Context, r request) (body []byte, err error) {
+	err = c.persist(ctx, func() error {
+		body, err = c.try(ctx, r)
+		return err
+	})
+	return body, err
+}
+
+// persist tries until it succeeds, or returns the last failure as soon as the next
+// try would fall outside the client's patience.
+func (c *Client) persist(ctx context.Context, try func() error) error {
 	var giveUp time.Time
 	for backoff := firstBackoff; ; backoff = min(2*backoff, lastBackoff) {
-		body, err := c.try(ctx, r)
+		err := try()
 		if err == nil {
-			return body, nil
+			return nil
 		}
 		if giveUp.IsZero() {
 			giveUp = time.Now().Add(c.patience)
@@ -69,11 +78,11 @@ func (c *Client) retry(ctx context.Context, r request) ([]byte, error) {
 		least, passing := passes(err)
 		delay := least + backoff/2 + rand.N(backoff/2) // jitter keeps clients from returning together
 		if !passing || delay > time.Until(giveUp) {
-			return nil, err
+			return err
 		}
 		c.notify(err, delay)
 		if ended := pause(ctx, delay); ended != nil {
-			return nil, fmt.Errorf("%w while waiting to try again: %w", ended, err)
+			return fmt.Errorf("%w while waiting to try again: %w", ended, err)
 		}
 	}
 }

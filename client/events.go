@@ -1,0 +1,164 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"mime"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// maxSilence is how long a stream may bring nothing before its connection counts as
+// lost. A server sends something every 15 seconds.
+const maxSilence = 50 * time.Second
+
+var errSilent = errors.New("the stream fell silent")
+
+// Event is one thing that has happened to a job. Type says which other field is set.
+type Event struct {
+	Type     api.EventType
+	Progress api.Progress // of [api.EventStatus]
+	Output   api.Output   // of [api.EventStdout] and [api.EventStderr]
+	Result   *jobs.Result // of [api.EventResult]
+}
+
+// Events yields a job's status and output as they come, from the start of its
+// latest attempt, and ends with its final result or with an error. After a lost
+// connection it goes on where it was. A status with Retry set voids the output
+// before it. Leaving the loop does not cancel the job.
+func (c *Client) Events(ctx context.Context, id string) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		path, err := pathOf("jobs", id)
+		if err == nil {
+			s := stream{Client: c, path: path + "/events", yield: yield}
+			err = s.follow(ctx)
+		}
+		if err != nil {
+			yield(Event{}, err)
+		}
+	}
+}
+
+// stream is one reading of a job's events, over any number of connections.
+type stream struct {
+	*Client
+	path   string
+	yield  func(Event, error) bool
+	lastID string
+	done   bool
+}
+
+// follow connects until the stream is done. A connection that brought anything
+// renews the client's patience.
+func (s *stream) follow(ctx context.Context) error {
+	for {
+		began := time.Now()
+		err := s.persist(ctx, func() error { return s.connect(ctx) })
+		if err != nil || s.done {
+			return err
+		}
+		if err := pause(ctx, pollInterval-time.Since(began)); err != nil {
+			return err
+		}
+	}
+}
+
+// connect reads one connection to its end. Losing it is an error only if it had
+// brought nothing, or if the client is not to retry.
+func (s *stream) connect(ctx context.Context) error {
+	bounded, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
+	defer watchdog.Stop()
+	req, err := s.newRequest(bounded, request{method: http.MethodGet, path: s.path})
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Accept", "text/event-stream")
+	if s.lastID != "" {
+		req.Header.Set("Last-Event-ID", s.lastID)
+	}
+	response, err := s.http.Do(req)
+	if err != nil {
+		return s.unreachable(ctx, err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	s.reached.Store(true)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20)) // the status says enough
+		return newError(response, body)
+	}
+	if kind, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")); kind != "text/event-stream" {
+		return s.foreign(errors.New("the answer is not a stream of events"))
+	}
+
+	body := &watchedReader{Reader: response.Body, watchdog: watchdog}
+	frames, from, began := newFrameReader(body, maxAnswerBytes, s.lastID), s.lastID, time.Now()
+	for !s.done {
+		f, err := frames.next()
+		switch alive := s.lastID != from || body.heard.Sub(began) > lastBackoff; {
+		case errors.Is(err, errEventTooLarge):
+			return s.foreign(err)
+		case err != nil && alive && s.patience > 0:
+			return ctx.Err()
+		case err != nil:
+			return s.unreachable(ctx, err)
+		}
+		if err := s.deliver(f); err != nil {
+			return s.foreign(fmt.Errorf("event %s: %w", f.name, err))
+		}
+	}
+	return nil
+}
+
+// deliver passes over an event that it does not know, which a newer server may send.
+func (s *stream) deliver(f frame) error {
+	s.lastID = f.id
+	event := Event{Type: api.EventType(f.name)}
+	var data any
+	switch event.Type {
+	case api.EventStatus:
+		data = &event.Progress
+	case api.EventStdout, api.EventStderr:
+		data = &event.Output
+	case api.EventResult:
+		event.Result = new(jobs.Result)
+		data = event.Result
+	default:
+		return nil
+	}
+	if err := json.Unmarshal(f.data, data); err != nil {
+		return err
+	}
+	if event.Result != nil && !event.Result.Status.Final() {
+		return errors.New("the result is not final")
+	}
+	s.done = !s.yield(event, nil) || event.Result != nil
+	return nil
+}
+
+// watchedReader runs a watchdog only while it waits for bytes, so that the time a
+// caller spends on an event does not count as the server's silence.
+type watchedReader struct {
+	io.Reader
+	watchdog *time.Timer
+	heard    time.Time
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	r.watchdog.Reset(maxSilence)
+	defer r.watchdog.Stop()
+	n, err := r.Reader.Read(p)
+	if n > 0 {
+		r.heard = time.Now()
+	}
+	return n, err
+}
