@@ -88,7 +88,10 @@ func TestPolicies(t *testing.T) {
 		})
 	}
 
-	response := must(http.Get(p.front.url + "/metrics"))
+	response, err := http.Get(p.front.url + "/metrics")
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	metrics, spans := string(must(io.ReadAll(response.Body))), fmt.Sprint(collector.all())
 	for _, decision := range jobs.Decisions() {

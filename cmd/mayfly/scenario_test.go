@@ -77,7 +77,7 @@ func TestScenariosFailOnEachKindOfAssertion(t *testing.T) {
 func TestScenariosThatCannotRunExitWith2(t *testing.T) {
 	noAgent := write(t, "a.yaml", "scenarios: [{name: a, agent: {command: [./missing]}, expect: {status: ok}}]")
 	for want, args := range map[string][]string{
-		`line 2: unknown key "title"`:   {write(t, "b.yaml", "scenarios:\n  - title: a\n")},
+		`line 2: unknown key "title"`:  {write(t, "b.yaml", "scenarios:\n  - title: a\n")},
 		"no scenario's name matches":   {exampleSuite, "--run=^nothing"},
 		"would replace the suite":      {noAgent, "--junit", noAgent},
 		"start the agent":              {noAgent},

@@ -10,7 +10,7 @@ import (
 func TestJavaScriptTestsCannotBeSkippedOrIgnored(t *testing.T) {
 	node, err := exec.LookPath("node")
 	if err != nil {
-		t.Skip("node is not installed")
+		t.Fatal("node is not installed; run `scripts/deps.sh test`")
 	}
 	for _, test := range []string{"if (f() !== 1) throw 'wrong'", "console.assert(f() === 1)"} {
 		for completion, want := range map[string]bool{

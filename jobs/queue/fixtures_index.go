@@ -101,11 +101,12 @@ func (a *Attachments) list(ctx context.Context) (uint64, error) {
 // catchUp adds the subjects that were written after a sequence, and returns the last.
 func (a *Attachments) catchUp(ctx context.Context, seen uint64) (uint64, error) {
 	info, err := a.q.streamInfo(ctx, FixtureStream)
-	if err != nil {
+	switch {
+	case err != nil:
 		return 0, err
-	} else if info.State.LastSeq < seen {
+	case info.State.LastSeq < seen:
 		return 0, ErrRewound
-	} else if info.State.LastSeq == seen {
+	case info.State.LastSeq == seen:
 		return seen, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)

@@ -54,10 +54,10 @@ func ask(t *testing.T, s *Set, request string) (egress.Reply, error) {
 }
 
 // statuses makes each call from an attempt of its own.
-func statuses(t *testing.T, counters Counters, session string, calls int, request string, layers ...Layer) string {
+func statuses(t *testing.T, counters Counters, session string, calls int, layers ...Layer) string {
 	var all []string
 	for range calls {
-		all = append(all, strconv.Itoa(must(ask(t, open(t, counters, session, layers...), request)).Status))
+		all = append(all, strconv.Itoa(must(ask(t, open(t, counters, session, layers...), "GET /")).Status))
 	}
 	return strings.Join(all, " ")
 }
@@ -127,7 +127,7 @@ func TestSequencesCarryOnAndEnd(t *testing.T) {
 		counters := store(t)
 		mocks := layer(t, "policy", fmt.Sprintf("mocks: [{host: h.test, sequence: [{status: 500}, {status: 201}], then: %q}]", then))
 		for _, session := range []string{"a", "b"} {
-			if got := statuses(t, counters, session, 4, "GET /", mocks); got != want {
+			if got := statuses(t, counters, session, 4, mocks); got != want {
 				t.Errorf("then %q, in session %s: got %s, want %s", then, session, got, want)
 			}
 		}
@@ -138,8 +138,8 @@ func TestChanceFollowsTheSeedAndTheWeights(t *testing.T) {
 	seeded := func(seed string) Layer {
 		return layer(t, "session", "{seed: "+seed+", mocks: [{name: flaky, host: h.test, random: [{weight: 3}, {status: 500}]}]}")
 	}
-	first := statuses(t, store(t), "a", 1000, "GET /", seeded("7"))
-	if first != statuses(t, store(t), "b", 1000, "GET /", seeded("7")) || first == statuses(t, store(t), "a", 1000, "GET /", seeded("8")) {
+	first := statuses(t, store(t), "a", 1000, seeded("7"))
+	if first != statuses(t, store(t), "b", 1000, seeded("7")) || first == statuses(t, store(t), "a", 1000, seeded("8")) {
 		t.Error("the picks do not depend on the seed alone")
 	}
 	if failures := strings.Count(first, "500"); failures < 200 || failures > 300 {
