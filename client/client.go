@@ -43,6 +43,7 @@ type Client struct {
 	patience      time.Duration
 	notify        func(cause error, delay time.Duration)
 	waiting       func(*jobs.Result) // nil if nobody asked
+	wholeFiles    bool
 
 	// reached is set once the server has been there. Until then a failure to
 	// connect is taken for a wrong address, not for a restart.

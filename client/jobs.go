@@ -109,6 +109,11 @@ func (c *Client) result(ctx context.Context, r request) (*jobs.Result, error) {
 	if err == nil && (result.ID == "" || result.Status == "") {
 		return nil, c.foreign(errors.New("the result has no id or no status"))
 	}
+	if err == nil && c.wholeFiles {
+		if err := c.Fill(ctx, result); err != nil {
+			return nil, err
+		}
+	}
 	return result, err
 }
 

@@ -225,7 +225,7 @@ func (r *run) collect(ctx context.Context, out Outcome) error {
 		}
 	}
 	for _, file := range got.Files {
-		r.result.Files = append(r.result.Files, jobs.File{Path: file.Path, ContentBase64: file.Content})
+		r.result.Files = append(r.result.Files, jobs.NewResultFile(file.Path, file.Content))
 	}
 	r.result.FilesOmitted = got.Omitted
 	return nil

@@ -51,6 +51,7 @@ type Job struct {
 	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`
 	Deadline      time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`
 	MaxAttempts   int               `json:"max_attempts,omitzero" required:"false" doc:"Bounds retries after faults of the fleet."`
+	Callback      string            `json:"callback,omitempty" doc:"A URL to which the final result is posted. The operator must have allowed its host."`
 	Labels        map[string]string `json:"labels,omitempty" doc:"Copied to the result."`
 }
 

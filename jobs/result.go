@@ -58,8 +58,8 @@ type Result struct {
 	StderrBase64    []byte            `json:"stderr_base64,omitempty" doc:"The exact bytes, when they were not UTF-8."`
 	StdoutTruncated bool              `json:"stdout_truncated"`
 	StderrTruncated bool              `json:"stderr_truncated"`
-	Files           []File            `json:"files,omitempty" doc:"Those that collect matched, always as content_base64."`
-	FilesOmitted    []Omission        `json:"files_omitted,omitempty" doc:"Those that collect matched and that were left out."`
+	Files           []ResultFile      `json:"files,omitempty" doc:"Those that collect matched, and the plots that the program showed."`
+	FilesOmitted    []Omission        `json:"files_omitted,omitempty" doc:"Files and plots that were left out."`
 	Workspace       *Saved            `json:"workspace,omitempty" doc:"What became of the session's files, in the final result of a job with workspace."`
 	Compile         *Step             `json:"compile,omitempty" doc:"How the compiler fared, in a language that has one."`
 	Passed          *bool             `json:"passed,omitempty" doc:"Whether every test case passed. Only on a verdict of a job with tests."`

@@ -148,6 +148,7 @@ func (t *target) use(ctx context.Context, con *console, work func(context.Contex
 
 func (t *target) client(url string, con *console, options ...client.Option) (*client.Client, error) {
 	usual := []client.Option{client.WithToken(t.token), client.WithRetryNotice(con.retrying), client.WithWaitNotice(con.waiting)}
+	usual = append(usual, client.WithWholeFiles()) // a private fleet takes its store with it
 	return client.New(url, append(usual, options...)...)
 }
 

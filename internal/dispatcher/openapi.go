@@ -39,7 +39,7 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	}
 	text := &huma.Schema{Type: huma.TypeString}
 	op := &huma.Operation{
-		Method: r.method, Path: r.path, OperationID: r.id, Summary: r.summary,
+		Method: r.method, Path: strings.ReplaceAll(r.path, "...}", "}"), OperationID: r.id, Summary: r.summary,
 		Responses: map[string]*huma.Response{
 			"200": {Description: "OK", Content: content("application/json", r.out)},
 			"default": {
@@ -57,8 +57,8 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	if r.trainer {
 		op.Responses["504"] = &huma.Response{Description: "No verdict, through overload or a fault of the fleet. Try again.", Content: op.Responses["default"].Content}
 	}
-	for _, name := range []string{"id", "token"} {
-		if strings.Contains(r.path, "{"+name+"}") {
+	for _, name := range []string{"id", "token", "path"} {
+		if strings.Contains(op.Path, "{"+name+"}") {
 			op.Parameters = append(op.Parameters, &huma.Param{Name: name, In: "path", Required: true, Schema: text})
 		}
 	}

@@ -136,7 +136,11 @@ func (d *Dispatcher) runToEnd(c *call, job *jobs.Job, request *audit.Request) (*
 			if err != nil {
 				return nil, err
 			}
-			return d.result(c, finished)
+			result, err := d.result(c, finished)
+			if err != nil {
+				return nil, err
+			}
+			return result, d.fill(c, result)
 		case <-ctx.Done():
 			err = refuse(http.StatusGatewayTimeout, "job %s had no result by the client's deadline", key.ID)
 		}

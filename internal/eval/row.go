@@ -95,7 +95,7 @@ func judge(item batch.Item, result *jobs.Result) verdict {
 
 // finished reports whether the harness got past the last test.
 func finished(item batch.Item, result *jobs.Result) bool {
-	return slices.ContainsFunc(result.Files, func(f jobs.File) bool {
+	return slices.ContainsFunc(result.Files, func(f jobs.ResultFile) bool {
 		return f.Path == markerFile && string(f.Bytes()) == token(item)
 	})
 }

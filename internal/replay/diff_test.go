@@ -12,7 +12,7 @@ func TestEachDifferenceIsShown(t *testing.T) {
 	long := strings.Repeat("line\n", MaxDiffBytes)
 	recorded := func() *run {
 		return &run{
-			Result: &jobs.Result{Status: jobs.OK, ExitCode: new(0), Stdout: long + "a\n", Tests: []jobs.TestResult{{Passed: true}}, Files: []jobs.File{{Path: "f"}}},
+			Result: &jobs.Result{Status: jobs.OK, ExitCode: new(0), Stdout: long + "a\n", Tests: []jobs.TestResult{{Passed: true}}, Files: []jobs.ResultFile{{Path: "f"}}},
 			calls:  []*jobs.Call{{Decision: jobs.Mocked, Method: "GET", Host: "a.example", Port: 80, Path: "/", Status: 200}},
 		}
 	}

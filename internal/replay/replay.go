@@ -99,7 +99,7 @@ func Prepare(ctx context.Context, fleet *client.Client, id string, options Optio
 func (r *Replay) repeat(job jobs.Job) *jobs.Job {
 	request := r.recorded.request
 	job.ID = jobs.NewID()
-	job.Session, job.Deadline = "replay-"+job.ID, time.Time{}
+	job.Session, job.Deadline, job.Callback = "replay-"+job.ID, time.Time{}, ""
 	job.Policy, job.Isolation, job.Limits, job.CompileLimits = request.Policy, request.Isolation, request.Limits, request.CompileLimits
 	job.Image = cmp.Or(job.Image, r.recorded.image)
 	if r.options.AnyImage {

@@ -111,7 +111,7 @@ func (v *verdict) outcome(got job, want *Outcome) {
 	v.text(got.label+": reason", want.Reason, stream{data: []byte(got.Reason)})
 	for _, name := range slices.Sorted(maps.Keys(want.Files)) {
 		what := got.label + ": file " + name
-		if i := slices.IndexFunc(got.Files, func(f jobs.File) bool { return f.Path == path.Clean(name) }); i >= 0 {
+		if i := slices.IndexFunc(got.Files, func(f jobs.ResultFile) bool { return f.Path == path.Clean(name) }); i >= 0 {
 			v.text(what, want.Files[name], stream{data: got.Files[i].Bytes()})
 		} else {
 			v.add(Failed, "%s is not among those collected", what)

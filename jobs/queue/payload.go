@@ -32,6 +32,10 @@ func (q *Queue) putPayload(ctx context.Context, data []byte) (payload, error) {
 	if len(data) <= maxInline {
 		return payload{Inline: data}, nil
 	}
+	return q.putChunks(ctx, data)
+}
+
+func (q *Queue) putChunks(ctx context.Context, data []byte) (payload, error) {
 	stored := payload{Size: int64(len(data))}
 	for chunk := range slices.Chunk(data, chunkSize) {
 		err := retry(ctx, "store payload", func(ctx context.Context) error {
@@ -54,23 +58,30 @@ func (q *Queue) putPayload(ctx context.Context, data []byte) (payload, error) {
 // readPayload decodes the record's payload into value, after checking it against
 // the digest in the signed event.
 func (q *Queue) readPayload(ctx context.Context, record *Record, value any) error {
-	stored := record.payload
+	data, err := q.getPayload(ctx, record.payload, record.Payload)
+	if err != nil {
+		return fmt.Errorf("record %d: %w", record.Seq, err)
+	}
+	return decode(data, value)
+}
+
+func (q *Queue) getPayload(ctx context.Context, stored payload, digest string) ([]byte, error) {
 	data := stored.Inline
 	if len(stored.Chunks) > 0 {
 		if stored.Size < 0 || stored.Size > maxPayload || len(stored.Chunks) > maxPayload/chunkSize {
-			return fmt.Errorf("record %d: %w: its payload is too large", record.Seq, ErrCorrupt)
+			return nil, fmt.Errorf("%w: its payload is too large", ErrCorrupt)
 		}
 		data = make([]byte, 0, stored.Size)
 	}
 	for _, seq := range stored.Chunks {
 		chunk, err := q.message(ctx, seq)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		data = append(data, chunk.Data...)
 	}
-	if audit.Digest(data) != record.Payload {
-		return fmt.Errorf("record %d: %w: its payload does not match its digest", record.Seq, ErrCorrupt)
+	if audit.Digest(data) != digest {
+		return nil, fmt.Errorf("%w: its payload does not match its digest", ErrCorrupt)
 	}
-	return decode(data, value)
+	return data, nil
 }

@@ -17,7 +17,7 @@ type output struct {
 	StdoutTruncated bool   `cbor:"3,keyasint,omitempty"`
 	StderrTruncated bool   `cbor:"4,keyasint,omitempty"`
 
-	Files        []jobs.File       `cbor:"5,keyasint,omitempty"`
+	Files        []storedFile      `cbor:"5,keyasint,omitempty"`
 	FilesOmitted []jobs.Omission   `cbor:"6,keyasint,omitempty"`
 	Compile      *jobs.Step        `cbor:"7,keyasint,omitempty"`
 	Tests        []jobs.TestResult `cbor:"8,keyasint,omitempty"`
@@ -51,9 +51,13 @@ func (j *Job) Finish(ctx context.Context, result *jobs.Result) error {
 }
 
 func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) error {
+	files, err := j.q.putFiles(ctx, result.Files)
+	if err != nil {
+		return err
+	}
 	data, err := encode(output{
 		result.StdoutBytes(), result.StderrBytes(), result.StdoutTruncated, result.StderrTruncated,
-		result.Files, result.FilesOmitted, result.Compile, result.Tests, result.Network,
+		files, result.FilesOmitted, result.Compile, result.Tests, result.Network,
 	})
 	if err != nil {
 		return err
@@ -98,18 +102,19 @@ func (j *Job) Summary() *jobs.Result {
 		result.Passed = last.Outcome.Passed
 		return result
 	}
-	if j.Running() {
+	switch {
+	case j.Running():
 		result.Status = jobs.Running
-	} else if j.Held() {
+	case j.Held():
 		result.Status, result.Reason = jobs.Held, HeldReason(j.Request)
-	} else if last.Type == audit.Approved {
+	case last.Type == audit.Approved:
 		result.Reason = "" // the approver's note is no reason to wait
 	}
 	result.Usage.QueuedMS = j.queued().Milliseconds()
 	return result
 }
 
-// Result returns the result so far.
+// Result returns the result so far. Its large files have a URL, and [Job.File] reads them.
 func (j *Job) Result(ctx context.Context) (*jobs.Result, error) {
 	result := j.Summary()
 	if !j.Final() {
@@ -121,7 +126,10 @@ func (j *Job) Result(ctx context.Context) (*jobs.Result, error) {
 	}
 	result.SetStdout(out.Stdout, out.StdoutTruncated)
 	result.SetStderr(out.Stderr, out.StderrTruncated)
-	result.Files, result.FilesOmitted, result.Compile, result.Tests = out.Files, out.FilesOmitted, out.Compile, out.Tests
+	for _, file := range out.Files {
+		result.Files = append(result.Files, file.describe(result.ID))
+	}
+	result.FilesOmitted, result.Compile, result.Tests = out.FilesOmitted, out.Compile, out.Tests
 	result.Network = out.Network
 	if result.Passed != nil && result.Tests == nil {
 		result.Tests = []jobs.TestResult{} // none ran

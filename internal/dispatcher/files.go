@@ -1,0 +1,89 @@
+package dispatcher
+
+import (
+	"bytes"
+	"errors"
+	"mime"
+	"net/http"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+)
+
+func (d *Dispatcher) jobFile(c *call) (http.Handler, error) {
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.hold(job.ResultSize()); err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	file, err := job.File(ctx, c.PathValue("path"))
+	if errors.Is(err, queue.ErrNoFile) {
+		return nil, refuse(http.StatusNotFound, "path: %v", err)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := c.hold(file.Size); err != nil {
+		return nil, err
+	}
+	ctx, cancel = c.queueContext()
+	defer cancel()
+	content, err := file.Read(ctx)
+	return attachment{file.Path, file.MediaType, content}, err
+}
+
+// attachment serves what a program made, so that no browser runs it as a page of ours.
+type attachment struct {
+	path, mediaType string
+	content         []byte
+}
+
+func (a attachment) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Type", a.mediaType)
+	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(a.path)}))
+	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	_ = http.NewResponseController(w).SetWriteDeadline(transferDeadline(int64(len(a.content))))
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(a.content))
+}
+
+// fill puts the content of a result's large files in place of their URLs.
+func (d *Dispatcher) fill(c *call, result *jobs.Result) error {
+	if !slices.ContainsFunc(result.Files, func(f jobs.ResultFile) bool { return f.URL != "" }) {
+		return nil
+	}
+	size := c.held
+	for _, file := range result.Files {
+		size += file.Size
+	}
+	if err := c.hold(size); err != nil {
+		return err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	job, err := d.cfg.Queue.Load(ctx, queue.Key{Tenant: c.tenant, ID: result.ID})
+	if err != nil {
+		return err
+	}
+	files, err := job.Files(ctx)
+	if err != nil {
+		return err
+	}
+	result.Files = nil
+	for _, file := range files {
+		if file.ContentBase64, err = file.Read(ctx); err != nil {
+			return err
+		}
+		file.URL = ""
+		result.Files = append(result.Files, file.ResultFile)
+	}
+	return nil
+}
