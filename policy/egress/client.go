@@ -134,6 +134,7 @@ func (c *client) readRequest() *request {
 	if r.http == nil || r.http.ProtoMajor != 1 || !validNames(r.http.Header) {
 		r.http, r.fault = nil, forbid("the request is not HTTP/1 with a head of at most %d bytes", maxHeadBytes)
 		r.entry.setBody(head, maxHeadBytes)
+		r.entry.Truncated = true // where it ends is unknown, and the rest is never read
 		return r
 	}
 	r.rest = &tail{from: r.http.Body}

@@ -49,6 +49,7 @@ func (e *entry) setBody(body []byte, n int) {
 // fit cuts the call down until its JSON has at most limit bytes, and returns how many it
 // has. The body goes first, then the headers, then the path.
 func (e *entry) fit(limit int) int {
+	e.Truncated = e.Truncated || len(e.Host) > policy.MaxHostBytes
 	e.Host, e.Reason, e.Mock = clip(e.Host, policy.MaxHostBytes), clip(e.Reason, maxReasonBytes), clip(e.Mock, maxReasonBytes)
 	for {
 		encoded, _ := json.Marshal(e.Call) //nolint:errchkjson // text and numbers

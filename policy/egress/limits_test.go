@@ -129,3 +129,24 @@ func TestCloseEndsWhatIsUnderWay(t *testing.T) {
 		t.Errorf("a closed proxy said %q", late)
 	}
 }
+
+func TestARequestThatIsRecordedInPartSaysSo(t *testing.T) {
+	w := new(world)
+	s := w.open(t, egress.Attempt{Rules: allow()}, nil)
+	for _, request := range []string{
+		"GET http://example.com/" + strings.Repeat("a", 32<<10) + " HTTP/1.1\r\n\r\n",
+		"GET http://example.com/a b HTTP/1.1\r\n\r\nunread",
+		"GET http://" + strings.Repeat("a.", policy.MaxHostBytes) + "example.com/ HTTP/1.1\r\n\r\n",
+	} {
+		say(s.dial(), request)
+	}
+	if _, err := s.Close(); err != nil || len(s.calls) != 3 {
+		t.Fatalf("recorded %d calls, and closed with %v", len(s.calls), err)
+	}
+	for i, call := range s.calls {
+		if call.Decision != jobs.Denied || !call.Truncated {
+			t.Errorf("call %d is %s; truncated: %v", i, call.Decision, call.Truncated)
+		}
+	}
+	w.wantUntouched(t)
+}

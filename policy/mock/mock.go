@@ -54,6 +54,10 @@ type Set struct {
 	mocks []*mock
 	caps  []ratelimit.Counter
 	whose map[string]string // by a counter's name, as a refusal puts it
+
+	// matching keeps an attempt to one body at a time. Decoded, a body can take many
+	// times its size, and the memory and the CPU are the worker's.
+	matching sync.Mutex
 }
 
 var _ egress.Mocks = (*Set)(nil)
@@ -147,6 +151,8 @@ func (s *Set) Answer(ctx context.Context, host string, port int, r *http.Request
 
 // find returns the first mock that matches, or nil.
 func (s *Set) find(ctx context.Context, host string, port int, asked request) (*mock, error) {
+	s.matching.Lock()
+	defer s.matching.Unlock()
 	for _, m := range s.mocks {
 		if !m.host.Match(host, port) {
 			continue

@@ -5,8 +5,11 @@ import (
 	"math/rand/v2"
 	"net/http/httptest"
 	"net/url"
+	"runtime"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -60,6 +63,28 @@ func statuses(t *testing.T, counters Counters, session string, calls int, layers
 		all = append(all, strconv.Itoa(must(ask(t, open(t, counters, session, layers...), "GET /")).Status))
 	}
 	return strings.Join(all, " ")
+}
+
+func TestAnAttemptMatchesOneRequestAtATime(t *testing.T) {
+	s := open(t, nil, "s", layer(t, "policy", "mocks: [{host: h.test}]"))
+	var matching atomic.Int32
+	s.mocks[0].conditions = func() (conditions, error) {
+		return conditions{func(request) bool {
+			defer matching.Add(-1)
+			alone := matching.Add(1) == 1
+			runtime.Gosched()
+			return alone
+		}}, nil
+	}
+	var asking sync.WaitGroup
+	for range 64 {
+		asking.Go(func() {
+			if must(ask(t, s, "GET /")).Refusal != "" {
+				t.Error("two requests were matched at once")
+			}
+		})
+	}
+	asking.Wait()
 }
 
 func TestConditions(t *testing.T) {
