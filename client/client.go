@@ -86,7 +86,7 @@ func WithRetryNotice(notify func(cause error, delay time.Duration)) Option {
 	return func(c *Client) { c.notify = notify }
 }
 
-// WithWaitNotice calls notify whenever [Client.Run] or [Client.Wait] finds a job
+// WithWaitNotice calls notify whenever a call that waits or streams finds a job
 // held, or queued for a reason, such as that no worker is live. Run first looks after two
 // seconds. Concurrent calls of the client call it concurrently.
 func WithWaitNotice(notify func(queued *jobs.Result)) Option {

@@ -16,9 +16,13 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// maxSilence is how long a stream may bring nothing before its connection counts as
-// lost. A server sends something every 15 seconds.
-const maxSilence = 50 * time.Second
+const (
+	// maxSilence is how long a stream may bring nothing before its connection counts as
+	// lost: about three of the server's keep-alives.
+	maxSilence = 50 * time.Second
+	// shortJob is too short for a person to notice that output was held back.
+	shortJob = 100 * time.Millisecond
+)
 
 var errSilent = errors.New("the stream fell silent")
 
@@ -38,7 +42,7 @@ func (c *Client) Events(ctx context.Context, id string) iter.Seq2[Event, error] 
 	return func(yield func(Event, error) bool) {
 		path, err := pathOf("jobs", id)
 		if err == nil {
-			s := stream{Client: c, path: path + "/events", yield: yield}
+			s := stream{Client: c, id: id, path: path + "/events", yield: yield}
 			err = s.follow(ctx)
 		}
 		if err != nil {
@@ -47,9 +51,34 @@ func (c *Client) Events(ctx context.Context, id string) iter.Seq2[Event, error] 
 	}
 }
 
+// Stream is [Client.Submit] and then [Client.Events], in one request for a job that
+// ends within a tenth of a second. Such a job yields no status.
+func (c *Client) Stream(ctx context.Context, job *jobs.Job) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		result, err := c.submit(ctx, job, shortJob)
+		switch {
+		case err != nil:
+			yield(Event{}, err)
+		case !result.Status.Final():
+			c.Events(ctx, result.ID)(yield)
+		default:
+			for _, event := range []Event{
+				{Type: api.EventStdout, Output: api.Output{Text: result.Stdout, Base64: result.StdoutBase64}},
+				{Type: api.EventStderr, Output: api.Output{Text: result.Stderr, Base64: result.StderrBase64}},
+			} {
+				if event.Output.Text != "" && !yield(event, nil) {
+					return
+				}
+			}
+			yield(Event{Type: api.EventResult, Result: result}, nil)
+		}
+	}
+}
+
 // stream is one reading of a job's events, over any number of connections.
 type stream struct {
 	*Client
+	id     string
 	path   string
 	yield  func(Event, error) bool
 	lastID string
@@ -140,6 +169,9 @@ func (s *stream) deliver(f frame) error {
 	}
 	if event.Result != nil && !event.Result.Status.Final() {
 		return errors.New("the result is not final")
+	}
+	if p := event.Progress; event.Type == api.EventStatus {
+		s.notice(&jobs.Result{ID: s.id, Status: p.Status, Reason: p.Reason, Attempts: p.Attempts})
 	}
 	s.done = !s.yield(event, nil) || event.Result != nil
 	return nil

@@ -135,6 +135,8 @@ type Command struct {
 	StackBytes  int64
 	// Proxy is set if, and only if, the sandbox's shape is proxied.
 	Proxy Proxy
+	// Tap, if set, is shown the output while the command runs.
+	Tap Tap
 }
 
 // Limit names a limit that stopped a program.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -23,6 +24,9 @@ func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
 // Surroundings is what a job's program has besides the job. Its compiler has none of it.
 type Surroundings struct {
 	Proxy Proxy
+	// Tap is shown the output that the result will hold. With test cases that is not
+	// known until they have run, so it is shown nothing.
+	Tap Tap
 }
 
 // RunWith is [Executor.Run] in surroundings.
@@ -92,6 +96,7 @@ type run struct {
 	result *jobs.Result
 
 	files []File // what each step finds in the workspace
+	plots bool   // whether files has the plot hook
 	box   *lease // that of the latest step, if it may yet be used
 	shape Shape  // of box
 }
@@ -101,6 +106,9 @@ func (r *run) steps(ctx context.Context) error {
 		if err := r.compile(ctx); err != nil {
 			return err
 		}
+	}
+	if err := r.expectPlots(ctx); err != nil {
+		return err
 	}
 	if r.job.Tested() {
 		return r.test(ctx)
@@ -119,10 +127,16 @@ func (r *run) steps(ctx context.Context) error {
 func (r *run) runProgram(ctx context.Context, job *jobs.Job) (Outcome, error) {
 	shape, cmd := ShapeOf(job.Limits), r.lang.command(job)
 	shape.Mounts = r.job.Mounts()
+	if !r.job.Tested() {
+		cmd.Tap = r.with.Tap
+	}
 	if r.with.Proxy != nil {
 		shape.Proxied, cmd.Proxy = true, r.with.Proxy
 		maps.Copy(cmd.Env, proxyEnv())
 		maps.Copy(cmd.Env, job.Env)
+	}
+	if r.plots {
+		r.loadPlotHook(cmd)
 	}
 	return r.step(ctx, shape, cmd)
 }
@@ -210,19 +224,26 @@ func (r *run) report(out Outcome, step jobs.Step) {
 	r.result.SetStderr(out.Stderr.first(r.job.Limits.OutputBytes))
 }
 
-// collect adds the files that the job asked for to its result.
+// collect adds the files that the job asked for, and its plots, to its result.
 func (r *run) collect(ctx context.Context, out Outcome) error {
-	if len(r.job.Collect) == 0 {
+	patterns := r.job.Collect
+	if r.returnsPlots() {
+		patterns = append(slices.Clip(patterns), plotDir+"/*.png")
+	}
+	if len(patterns) == 0 {
 		return nil
 	}
-	got, err := r.box.Get(ctx, Selection{Patterns: r.job.Collect, MaxBytes: r.job.Limits.CollectBytes, MaxFiles: jobs.MaxCollected})
+	got, err := r.box.Get(ctx, Selection{Patterns: patterns, MaxBytes: r.job.Limits.CollectBytes, MaxFiles: jobs.MaxCollected})
 	if err != nil && (out.Exceeded == "" || ctx.Err() != nil) {
 		return fmt.Errorf("collect files: %w", err)
 	}
 	if err != nil {
-		for _, pattern := range r.job.Collect {
+		for _, pattern := range patterns {
+			pattern = strings.Replace(pattern, plotDir+"/", "plot-", 1)
 			got.Omitted = append(got.Omitted, jobs.Omission{Path: pattern, Reason: "the limit that stopped the program ended its sandbox too"})
 		}
+	} else if r.plots {
+		got = namePlots(got)
 	}
 	for _, file := range got.Files {
 		r.result.Files = append(r.result.Files, jobs.NewResultFile(file.Path, file.Content))

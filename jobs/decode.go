@@ -172,5 +172,5 @@ func clip(text string) string {
 	if len(text) <= most {
 		return text
 	}
-	return string(dropPartialRune([]byte(text[:most]))) + "…"
+	return string(WholeCharacters([]byte(text[:most]))) + "…"
 }

@@ -150,7 +150,7 @@ func Text(output []byte, truncated bool) string {
 func asText(output []byte, truncated bool) (text string, exact []byte) {
 	whole := output
 	if truncated {
-		whole = dropPartialRune(output)
+		whole = WholeCharacters(output)
 	}
 	if utf8.Valid(whole) {
 		return string(whole), nil
@@ -158,7 +158,8 @@ func asText(output []byte, truncated bool) (text string, exact []byte) {
 	return strings.ToValidUTF8(string(whole), string(utf8.RuneError)), output
 }
 
-func dropPartialRune(b []byte) []byte {
+// WholeCharacters returns b without a last character that is begun and not complete.
+func WholeCharacters(b []byte) []byte {
 	for i := len(b) - 1; i >= 0 && i > len(b)-utf8.UTFMax; i-- {
 		if utf8.RuneStart(b[i]) {
 			if !utf8.FullRune(b[i:]) {

@@ -163,9 +163,9 @@ func (r *run) follow() error {
 		}
 		switch {
 		case frame.Kind == wire.KindStdout:
-			keep(&r.outcome.Stdout, frame.Payload, r.cmd.OutputBytes)
+			r.cmd.Keep(executor.Stdout, &r.outcome.Stdout, frame.Payload)
 		case frame.Kind == wire.KindStderr:
-			keep(&r.outcome.Stderr, frame.Payload, r.cmd.OutputBytes)
+			r.cmd.Keep(executor.Stderr, &r.outcome.Stderr, frame.Payload)
 		case frame.Kind == wire.KindCredit && r.inFlight > 0:
 			r.inFlight--
 		case frame.Kind == wire.KindUsage:
@@ -225,11 +225,4 @@ func (r *run) record(usage wire.Usage) {
 	o.CPU = max(o.CPU, min(usage.CPU, (elapsed+time.Second)*time.Duration(cores)))
 	o.PeakMemory = max(o.PeakMemory, min(usage.PeakMemory, r.conn.setup.Memory))
 	r.credit.Store(int64(max(0, min(usage.Credit, elapsed, deadline.Longest(r.cmd.Timeout)-r.cmd.Timeout))))
-}
-
-func keep(output *executor.Output, chunk []byte, limit int64) {
-	if room := limit - int64(len(output.Bytes)); int64(len(chunk)) > room {
-		chunk, output.Truncated = chunk[:room], true
-	}
-	output.Bytes = append(output.Bytes, chunk...)
 }

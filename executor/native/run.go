@@ -50,8 +50,8 @@ func (s *sandbox) Run(ctx context.Context, cmd executor.Command) (out executor.O
 		streams.Go(func() { feed(stdio[0], cmd.Stdin) })
 	}
 	var stdout, stderr executor.Output
-	streams.Go(func() { stdout = drain(stdio[1], cmd.OutputBytes) })
-	streams.Go(func() { stderr = drain(stdio[2], cmd.OutputBytes) })
+	streams.Go(func() { stdout = r.drain(stdio[1], executor.Stdout) })
+	streams.Go(func() { stderr = r.drain(stdio[2], executor.Stderr) })
 
 	out, err = r.supervise(ctx)
 
@@ -219,14 +219,12 @@ func feed(pipe *os.File, input []byte) {
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // drain reads a stream to its end, and keeps the start.
-func drain(pipe *os.File, keep int64) (out executor.Output) {
+func (r *run) drain(pipe *os.File, stream executor.Stream) (out executor.Output) {
 	buffer := buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(buffer)
 	for {
 		n, err := pipe.Read(buffer[:])
-		kept := min(int64(n), keep-int64(len(out.Bytes)))
-		out.Bytes = append(out.Bytes, buffer[:kept]...)
-		if out.Truncated = out.Truncated || kept < int64(n); err != nil {
+		if r.cmd.Keep(stream, &out, buffer[:n]); err != nil {
 			return out
 		}
 	}

@@ -59,6 +59,7 @@ type Dispatcher struct {
 	scheduler *scheduler.Scheduler
 	metrics   *metrics
 	limits    *limits
+	watchers  watchers
 	tls       *tls.Config
 	stopping  context.Context // ends when waiters must be answered
 	stop      context.CancelFunc

@@ -53,6 +53,7 @@ func (d *Dispatcher) enforce(ctx context.Context, job *queue.Job) {
 // only what it wrote.
 func (d *Dispatcher) observe(record *queue.Record) {
 	d.metrics.observe(record)
+	d.watchers.tell(record)
 	if record.Node == d.cfg.Name {
 		d.cfg.Tracer.Decision(d.stopping, &record.Event)
 	}
@@ -71,7 +72,7 @@ func (d *Dispatcher) reject(c *call) (*jobs.Result, error) { return d.decide(c, 
 
 func (d *Dispatcher) decide(c *call, record func(job *queue.Job, ctx context.Context, actor, note string) error) (*jobs.Result, error) {
 	anonymous := c.holder == config.Caller{}
-	if !anonymous && !c.holder.Approves {
+	if !c.holder.Approves && (!anonymous || d.cfg.NoAnonymousApproval) {
 		return nil, refuse(http.StatusForbidden, "only a token with the role %s can approve or reject a job", config.Approver)
 	}
 	note, err := c.readDecision()
@@ -124,7 +125,7 @@ func (d *Dispatcher) reviewApprovals(rules *config.Config) {
 		if len(p.Guard.Approve) == 0 || p.Guard.Monitor {
 			continue
 		}
-		if !d.guarded.Load() {
+		if !d.guarded.Load() && !d.cfg.NoAnonymousApproval {
 			d.cfg.Logger.Warn("without tokens, whoever can submit a job can approve it; add a tenant with an approver's token", "policy", name)
 		}
 		if retention := d.scheduler.Retention(); p.Guard.Patience() > retention {

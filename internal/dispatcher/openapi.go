@@ -30,8 +30,25 @@ func describe(routes []route) *huma.OpenAPI {
 	return doc
 }
 
+// eventsSchema describes a stream as an array, since OpenAPI 3.1 has no other way.
+func eventsSchema(schemas huma.Registry) *huma.Schema {
+	event := func(data any, names ...any) *huma.Schema {
+		return &huma.Schema{Type: huma.TypeObject, Required: []string{"event", "id", "data"}, Properties: map[string]*huma.Schema{
+			"event": {Type: huma.TypeString, Enum: names},
+			"id":    {Type: huma.TypeString},
+			"data":  schemas.Schema(reflect.TypeOf(data), true, ""),
+		}}
+	}
+	return &huma.Schema{Type: huma.TypeArray, Description: "Server-sent events. The result is the last.", Items: &huma.Schema{OneOf: []*huma.Schema{
+		event(api.Progress{}, api.EventStatus), event(api.Output{}, api.EventStdout, api.EventStderr), event(jobs.Result{}, api.EventResult),
+	}}}
+}
+
 func (r route) operation(schemas huma.Registry) *huma.Operation {
 	content := func(mediaType string, t reflect.Type) map[string]*huma.MediaType {
+		if t == reflect.TypeFor[*feed]() {
+			return map[string]*huma.MediaType{"text/event-stream": {Schema: eventsSchema(schemas)}}
+		}
 		if t.Kind() == reflect.Interface { // not a document of ours
 			return nil
 		}
@@ -53,6 +70,10 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	}
 	if r.in == reflect.TypeFor[jobs.Job]() {
 		op.Responses["202"] = &huma.Response{Description: "Stored, and not final yet", Content: content("application/json", r.out)}
+	}
+	if r.out == reflect.TypeFor[*feed]() {
+		op.Parameters = append(op.Parameters, &huma.Param{Name: "Last-Event-ID", In: "header", Description: "Go on after this event.", Schema: text})
+		op.Responses["204"] = &huma.Response{Description: "Last-Event-ID is that of the result"}
 	}
 	if r.trainer {
 		op.Responses["504"] = &huma.Response{Description: "No verdict, through overload or a fault of the fleet. Try again.", Content: op.Responses["default"].Content}

@@ -67,6 +67,7 @@ func (d *Dispatcher) routes() []route {
 			parameter{"label", "Only those with this label, as name=value. May be repeated."},
 			parameter{"limit", "The most on a page: 100 by default, and at most 1000."}),
 		on("GET /v1/jobs/{id}", "getJob", "Get a job's result so far", d.get, wait),
+		on("GET /v1/jobs/{id}/events", "getJobEvents", "Stream a job's status and output", d.events),
 		on("DELETE /v1/jobs/{id}", "cancelJob", "Cancel a job", d.cancel),
 		on("POST /v1/jobs/{id}/approve", "approveJob", "Let a held job run", d.approve).taking(api.Decision{}),
 		on("POST /v1/jobs/{id}/reject", "rejectJob", "End a held job as blocked", d.reject).taking(api.Decision{}),

@@ -90,12 +90,15 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 		return new(jobs.Result), err
 	}
 	ctx, span := t.cfg.Tracer.Execute(ctx, &job.Last.Event, program)
+	tap, hide := t.claims.expose(job.Last)
+	defer hide()
+	with := executor.Surroundings{Tap: tap}
 	began := time.Now()
 	var result *jobs.Result
 	if job.Request.Network != nil {
-		result, err = t.runProxied(ctx, job, program, mocks, span)
+		result, err = t.runProxied(ctx, job, program, with, mocks, span)
 	} else {
-		result, err = t.cfg.Runner.RunWith(ctx, program, executor.Surroundings{})
+		result, err = t.cfg.Runner.RunWith(ctx, program, with)
 	}
 	if err == nil && outOfWallTime(result, program) && t.pulse.stalledSince(began) {
 		result.Status, result.Reason, err = "", "", errStalled

@@ -20,8 +20,9 @@ var (
 	errDraining  = errors.New("the worker shut down")
 )
 
-// claims is the turns under way on this worker, by their job's origin.
-type claims struct{ turns sync.Map }
+// claims is the turns under way on this worker, by their job's origin, and the
+// output of those that are running a program.
+type claims struct{ turns, outputs sync.Map }
 
 func (c *claims) Holds(origin uint64) bool {
 	_, held := c.turns.Load(origin)

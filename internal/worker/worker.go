@@ -117,7 +117,7 @@ type lifetimes struct {
 // Run takes jobs until ctx ends, and then drains: running jobs get Drain to
 // finish, and the rest go back to the queue with no attempt spent.
 func (w *Worker) Run(ctx context.Context) error {
-	stopAnswering, err := w.cfg.Queue.AnswerFor(&w.claims)
+	stopAnswering, err := w.cfg.Queue.AnswerFor(ctx, &w.claims)
 	if err != nil {
 		return err
 	}

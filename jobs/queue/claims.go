@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 )
 
 // Claims is a worker's knowledge of the jobs that it runs, by their origin.
@@ -15,19 +16,32 @@ type Claims interface {
 	Holds(origin uint64) bool
 	// Recheck says that the claim on the job may have ended. It must not block.
 	Recheck(origin uint64)
+	// Output returns up to [MaxPiece] bytes of each stream that follow from, in whole
+	// characters. While the run is here and has none, it waits until ctx ends.
+	Output(ctx context.Context, origin uint64, from Position) Pieces
 }
 
 const (
 	verbHolds   = "holds"
 	verbRecheck = "recheck"
+	verbOutput  = "output"
 )
 
 // AnswerFor lets other nodes ask about this worker's claims until stop is called.
-func (q *Queue) AnswerFor(claims Claims) (stop func(), err error) {
-	holds := nodeSubject(q.signer.Node, verbHolds)
+func (q *Queue) AnswerFor(ctx context.Context, claims Claims) (stop func(), err error) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	holds, output := nodeSubject(q.signer.Node, verbHolds), nodeSubject(q.signer.Node, verbOutput)
+	questions := semaphore.NewWeighted(maxQuestions)
 	sub, err := q.conn.Subscribe(nodeSubject(q.signer.Node, "*"), func(msg *nats.Msg) {
 		origin, _ := binary.Uvarint(msg.Data)
 		switch {
+		case msg.Subject == output:
+			if questions.TryAcquire(1) {
+				go func() {
+					defer questions.Release(1)
+					answerOutput(ctx, claims, msg)
+				}()
+			}
 		case msg.Subject != holds:
 			claims.Recheck(origin)
 		case claims.Holds(origin):
@@ -37,9 +51,14 @@ func (q *Queue) AnswerFor(claims Claims) (stop func(), err error) {
 		}
 	})
 	if err != nil {
+		cancel()
 		return nil, fmt.Errorf("listen for questions: %w", err)
 	}
-	return func() { unsubscribe(sub) }, nil
+	return func() {
+		unsubscribe(sub)
+		cancel()
+		_ = questions.Acquire(context.WithoutCancel(ctx), maxQuestions) // waits for those under way
+	}, nil
 }
 
 // A worker gets askTimes chances to answer, which together outlast its wait to

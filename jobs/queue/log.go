@@ -78,8 +78,12 @@ func (q *Queue) prepare(ctx context.Context, prev *Record, event audit.Event, da
 // Last returns the job's latest record. The log's leader answers, so no
 // acknowledged write is missed.
 func (q *Queue) Last(ctx context.Context, key Key) (*Record, error) {
+	return q.lastOn(ctx, key.subjects())
+}
+
+func (q *Queue) lastOn(ctx context.Context, subjects string) (*Record, error) {
 	return asRecord(read(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-		return q.log.GetLastMsgForSubject(ctx, key.subjects())
+		return q.log.GetLastMsgForSubject(ctx, subjects)
 	}))
 }
 

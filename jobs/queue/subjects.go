@@ -19,6 +19,7 @@ import (
 //	mayfly.roll.ROLE                    a heartbeat (not stored)
 //	mayfly.roll.call                    a request for heartbeats (not stored)
 //	mayfly.node.NAME.holds, .recheck    a question or a nudge to a worker (not stored)
+//	mayfly.node.NAME.output             a question about a running job's output (not stored)
 const (
 	jobPrefix         = "mayfly.job."
 	chunkPrefix       = "mayfly.chunk."

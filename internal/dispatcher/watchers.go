@@ -1,0 +1,71 @@
+package dispatcher
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+// watchers tells streams when their jobs move on. The zero value is ready for use.
+type watchers struct {
+	mu    sync.Mutex // guards each watcher too
+	byJob map[queue.Key][]*watcher
+}
+
+// watcher holds only the latest record of its job, so it cannot fall behind.
+type watcher struct {
+	all    *watchers
+	key    queue.Key
+	latest *queue.Record
+	wake   context.CancelFunc
+}
+
+// add watches a job until [watcher.remove]. Watch first and look second, and no
+// record is missed.
+func (ws *watchers) add(key queue.Key) *watcher {
+	w := &watcher{all: ws, key: key, wake: func() {}}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.byJob == nil {
+		ws.byJob = map[queue.Key][]*watcher{}
+	}
+	ws.byJob[key] = append(ws.byJob[key], w)
+	return w
+}
+
+func (ws *watchers) tell(record *queue.Record) {
+	if record.Type == audit.Called {
+		return // the job stands where it stood
+	}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, w := range ws.byJob[record.Key()] {
+		w.latest = record
+		w.wake()
+	}
+}
+
+func (w *watcher) remove() {
+	ws := w.all
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.byJob[w.key] = slices.DeleteFunc(ws.byJob[w.key], func(other *watcher) bool { return other == w })
+	if len(ws.byJob[w.key]) == 0 {
+		delete(ws.byJob, w.key)
+	}
+}
+
+// after returns the job's latest record if that is newer than known. Otherwise it
+// returns nil, and calls wake when another arrives.
+func (w *watcher) after(known *queue.Record, wake context.CancelFunc) *queue.Record {
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	if w.latest != nil && w.latest.Seq > known.Seq {
+		return w.latest
+	}
+	w.wake = wake
+	return nil
+}
