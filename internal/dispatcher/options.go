@@ -32,9 +32,13 @@ type Options struct {
 	MaxInFlight int64 // bytes of large jobs and results being read or written
 
 	TLSCert, TLSKey string
+
+	// NoAnonymousApproval keeps a fleet that has no tokens from deciding on held jobs.
+	NoAnonymousApproval bool
 }
 
-// Flags defines a flag for each option but Replicas, which takes a cluster.
+// Flags defines a flag for each option but Replicas, which takes a cluster, and
+// NoAnonymousApproval.
 func (o *Options) Flags(flags *pflag.FlagSet) {
 	command.SizeVar(flags, &o.MaxStorage, "max-storage", 0, "size of the job store (default: as it is, or for a new one up to 64GiB)")
 	flags.IntVar(&o.MaxQueued, "max-queued", scheduler.DefaultMaxQueued, "most unfinished jobs")
