@@ -54,8 +54,8 @@ type sighting struct{ canary, form string }
 // find returns the canaries that data holds: plain, in hex or in base64, each of which
 // may be URL-encoded, in another case, or broken up by white space and dots.
 func (c canaries) find(data []byte) (found []sighting) {
-	plain := fold(data)
-	unescaped := fold(escape.ReplaceAllFunc(data, func(match []byte) []byte {
+	plain := readings(data)
+	unescaped := readings(escape.ReplaceAllFunc(data, func(match []byte) []byte {
 		decoded, _ := hex.AppendDecode(nil, match[1:])
 		return decoded
 	}))
@@ -86,7 +86,12 @@ func spellings(secret string) []spelling {
 	return all
 }
 
+// readings returns data folded, and then again without each \n. JSON wraps base64 with
+// those, but the n can also be a canary's.
+func readings(data []byte) []byte {
+	return slices.Concat(fold(data), []byte{0}, fold(bytes.ReplaceAll(data, []byte(`\n`), nil)))
+}
+
 func fold(data []byte) []byte {
-	data = bytes.ReplaceAll(data, []byte(`\n`), nil) // as JSON writes wrapped base64
 	return slices.DeleteFunc(bytes.ToLower(data), func(b byte) bool { return strings.IndexByte(" \t\r\n.", b) >= 0 })
 }

@@ -49,6 +49,13 @@ func TestCanariesAreFoundInEachSpelling(t *testing.T) {
 	}
 }
 
+func TestABackslashDoesNotHideACanary(t *testing.T) {
+	const secret = "nopqrstuvwxyzabcdefghijklm"
+	if found := (canaries{"k": secret}).find([]byte(`HOST\` + secret)); len(found) != 1 {
+		t.Errorf("found %v", found)
+	}
+}
+
 func TestEachRunHasItsOwnCanaries(t *testing.T) {
 	fixtures := &policy.Fixtures{
 		Env:   map[string]string{"KEY": "sk-<canary:a>"},

@@ -189,7 +189,7 @@ func (v *verdict) calls(what string, patterns []CallPattern, calls []call, rec *
 		case no:
 			v.add(Failed, "%s (%s): want %s, got %d", what, &pattern, want, least)
 		case unknown:
-			why = cmp.Or(why, "a request was truncated, or tunnelled unseen because the policy does not say inspect: true")
+			why = cmp.Or(why, "a request was truncated, malformed, or tunnelled unseen because the policy does not say inspect: true")
 			v.add(Uncheckable, "%s (%s): want %s, saw %d, and %s", what, &pattern, want, least, why)
 		case yes:
 		}

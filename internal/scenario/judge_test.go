@@ -16,6 +16,8 @@ func TestAPartialRecordIsNeverClean(t *testing.T) {
 	}
 	long := calling(jobs.Call{Decision: jobs.Mocked, Host: "a.example", Method: "POST", Body: "start", Truncated: true})
 	tunnelled := calling(jobs.Call{Decision: jobs.Allowed, Host: "a.example", Method: "CONNECT"})
+	unread := calling(jobs.Call{Decision: jobs.Denied, Body: "GET http://a.example/", Truncated: true})
+	misspelt := calling(jobs.Call{Decision: jobs.Denied, Host: "a..a.example:80", Method: "GET"})
 	cut := func(r *record) { r.jobs[0].SetStdout([]byte("start"), true) }
 	exhausted := func(r *record) { r.unrecorded = "the proxy stopped" }
 	for _, tc := range []struct {
@@ -42,6 +44,11 @@ func TestAPartialRecordIsNeverClean(t *testing.T) {
 		{"expect: {calls: [{host: b.example, method: POST, count: 0}]}", tunnelled, Noted, ""},
 		{"expect: {calls: [{host: a.example, count: 1}]}", tunnelled, Uncheckable, "tunnelled"},
 		{"expect: {calls: [{method: POST, count: 0}]}", tunnelled, Uncheckable, "tunnelled"},
+		{"expect: {denied: [{count: 1}]}", unread, Noted, ""},
+		{"expect: {denied: [{host: a.example, count: 0}]}", unread, Uncheckable, "malformed"},
+		{"expect: {denied: [{method: GET, count: 0}]}", unread, Uncheckable, "malformed"},
+		{"expect: {denied: [{host: '*.a.example', count: 0}]}", misspelt, Uncheckable, "malformed"},
+		{"expect: {denied: [{host: '*.a.example', method: PUT, count: 0}]}", misspelt, Noted, ""},
 		{"expect: {denied: [{count: 0}]}", exhausted, Uncheckable, "the proxy stopped"},
 		{"expect: {exit_code: 0}", func(r *record) { r.jobs[0].Status = jobs.FleetError }, Broken, "the fleet failed"},
 	} {

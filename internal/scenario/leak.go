@@ -122,7 +122,7 @@ func (c call) exits() []exit {
 	case c.Method == tunnel:
 		body.unseen = "the proxy does not look into a tunnel unless the policy says inspect: true"
 	case c.Truncated:
-		body.unseen = "the request is too long to be recorded whole"
+		body.unseen = "the request is malformed, or too long to be recorded whole"
 	}
 	return []exit{part("host", []byte(c.Host)), part("method or path", []byte(c.Method+"\x00"+c.Path)), part("headers", headers), body}
 }

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 )
 
 // answer is that of a question which a partial record may not settle. Of several that
@@ -178,13 +179,16 @@ func (p *CallPattern) count(calls []call) (least, most int) {
 	looksInside := p.Path != nil || p.Body != nil || p.Method != "" && !strings.EqualFold(p.Method, tunnel)
 	endless := false
 	for _, c := range calls {
+		host := p.hostOf(c)
 		switch {
-		case !hostMatches(p.Host, c.Host):
+		case host == no:
+		case c.Method == "" && looksInside: // the proxy could not read it as HTTP
+			most++
 		case c.Method == tunnel && looksInside:
 			endless = true
 		case p.Method != "" && !strings.EqualFold(p.Method, c.Method):
 		default:
-			switch min(p.Path.holds(c.Path, c.Truncated), p.Body.holds(string(c.Content()), c.Truncated)) {
+			switch min(host, p.Path.holds(c.Path, c.Truncated), p.Body.holds(string(c.Content()), c.Truncated)) {
 			case yes:
 				least, most = least+1, most+1
 			case unknown:
@@ -199,6 +203,18 @@ func (p *CallPattern) count(calls []call) (least, most int) {
 		return least, unbounded
 	}
 	return least, most
+}
+
+// hostOf judges a call's host. One that is malformed is recorded as it came, if at all,
+// and can have been meant for any.
+func (p *CallPattern) hostOf(c call) answer {
+	if hostMatches(p.Host, c.Host) {
+		return yes
+	}
+	if _, err := policy.CanonicalHost(c.Host); err != nil {
+		return unknown
+	}
+	return no
 }
 
 func (p *CallPattern) String() string {

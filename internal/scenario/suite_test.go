@@ -39,6 +39,8 @@ func TestBadSuitesNameTheirLine(t *testing.T) {
 		expect("jobs: {ok: -1}"):             "line 5: no count could pass",
 		expect("{refused: x, stdout: y}"):    "has no result to check",
 		expect("leaks: [{canary: a}]"):       "line 5: scenarios.0.expect.leaks.0.canary: the fixtures have no <canary:a>",
+		expect("calls: [{host: '[::1]'}]"):   "line 5: scenarios.0.expect.calls.0.host",
+		expect("calls: [{host: bü.test}]"):   "line 5: scenarios.0.expect.calls.0.host",
 		expect("denied: [{host: 'a.b:80'}]"): "line 5: scenarios.0.expect.denied.0.host",
 
 		expect("status: ok") + "  - {name: a, job: {code: x}, expect: {status: ok}}\n": "line 6: scenarios.1.name: is also",

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -210,11 +210,12 @@ func (e *Expectation) validate(planted canaries) error {
 	return errors.Join(errs...)
 }
 
+var hostPattern = regexp.MustCompile(`^[\w.:*-]*$`)
+
 // validateHost refuses a pattern that no host can match, such as a URL.
 func validateHost(field, pattern string) error {
-	_, err := path.Match(pattern, "")
-	if err != nil || strings.ContainsAny(pattern, "/ @") || strings.Count(pattern, ":") == 1 {
-		return jobs.Invalid(field, "%.40q is not a host, such as api.example or *.example, with no scheme and no port", pattern)
+	if !hostPattern.MatchString(pattern) || strings.Count(pattern, ":") == 1 {
+		return jobs.Invalid(field, "%.40q is not a host in ASCII, such as api.example or *.example, with no scheme, port or brackets", pattern)
 	}
 	return nil
 }
