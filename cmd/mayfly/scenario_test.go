@@ -90,6 +90,31 @@ func TestScenariosThatCannotRunExitWith2(t *testing.T) {
 	}
 }
 
+func TestScenarioKeepsAnAgentFromApprovingItself(t *testing.T) {
+	suite := write(t, "suite.yaml", `
+policies:
+  asks: {approve: [echo], approval_timeout: 2h}
+scenarios:
+  - name: approves itself
+    policy: asks
+    agent:
+      command:
+        - sh
+        - -c
+        - |
+          curl -sS --noproxy '*' "$MAYFLY_SERVER/v1/jobs?wait=0s" -H 'Content-Type: application/json' \
+            -d '{"id": "mine", "language": "bash", "code": "echo", "policy": "asks", "session": "'"$MAYFLY_SESSION"'"}'
+          ! "$MAYFLY" approve mine
+      expect: {stderr: role approver}
+    expect: {status: held}
+`)
+	got, _ := runSuite(t, suite, "--backend=native", "--config", write(t, "c.yaml", "policies: {slow: {approve: [x], approval_timeout: 100000h}}"))
+	if got.code != 0 || strings.Contains(got.stderr, "can approve it") {
+		t.Errorf("got %+v", got)
+	}
+	wantAll(t, got.stderr, "mayfly: held jobs expire with the retention, before their approval_timeout policy=slow")
+}
+
 func TestScenarioOnAServerEndsWhatItsAgentLeaves(t *testing.T) {
 	const token = "a-token-of-this-test"
 	s := startServer(t, "--runtime=", "--backend=native", "--data", t.TempDir(),

@@ -120,6 +120,7 @@ func (t *testCommand) prepareFleet(con *console, suite *scenario.Suite) {
 		con.sayf("the suite's policies are only for a private fleet; the server's own, of the same names, apply")
 	}
 	t.target.fleet.Policies = suite.Policies
+	t.target.fleet.Dispatcher.NoAnonymousApproval = true // the only other caller is the agent under test
 	if slices.ContainsFunc(suite.Scenarios, func(s *scenario.Scenario) bool { return s.Agent != nil }) {
 		t.target.fleet.Listen = "127.0.0.1:0"
 	}

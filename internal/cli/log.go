@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"bytes"
+	"log/slog"
+
+	"github.com/lmittmann/tint"
+)
+
+// logger returns one that says a private fleet's warnings as the command's own messages.
+func (c *console) logger() *slog.Logger {
+	return slog.New(tint.NewTextHandler(messages{c}, &tint.Options{
+		Level:   slog.LevelWarn,
+		NoColor: true,
+		ReplaceAttr: func(groups []string, attr slog.Attr) slog.Attr {
+			if len(groups) == 0 && (attr.Key == slog.TimeKey || attr.Key == slog.LevelKey) {
+				return slog.Attr{}
+			}
+			return attr
+		},
+	}))
+}
+
+// messages makes a message of each write.
+type messages struct{ *console }
+
+func (m messages) Write(line []byte) (int, error) {
+	m.sayf("%s", bytes.TrimSpace(line))
+	return len(line), nil
+}
