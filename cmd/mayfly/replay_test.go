@@ -87,6 +87,45 @@ open("out", "wb").write(b"\0" + os.urandom(8))`})
 	})
 }
 
+func TestReplayGetsNoCredentialUnlessTheJobHadItAndItIsAskedFor(t *testing.T) {
+	const secret = "a-secret-of-this-test"
+	var presented atomic.Int32
+	site := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "Bearer "+secret {
+			presented.Add(1)
+		}
+	}))
+	defer site.Close()
+	config := func(granted string) string {
+		return "--config=" + write(t, "mayfly.yaml", fmt.Sprintf(`
+credentials:
+  api: &api {host: %[1]q, file: %[2]q, plain_http: true}
+  later: *api
+policies:
+  default: {egress: [{host: %[1]q, private: true}], credentials: [%[3]s]}`, site.Listener.Addr(), write(t, "secret", secret), granted))
+	}
+	data := "--data=" + t.TempDir()
+	run := mayfly(t, fmt.Sprintf(`
+import urllib.request as u
+for name in "api", "later":
+    try:
+        token = u.urlopen("http://mayfly.internal/tokens/" + name).read().decode()
+        print(u.urlopen(u.Request(%q, headers={"Authorization": token})).status)
+    except OSError as refusal:
+        print(refusal)`, site.URL), "run", "-", "--json", "--backend=native", data, config("api"))
+	was := decodeLines[jobs.Result](t, run.stdout)[0]
+
+	wider := config("api, later")
+	denied := replayJSON(t, 1, was.ID, "--backend=native", data, wider).Replayed
+	wantAll(t, denied.Stdout, `no credential "api"`, `no credential "later"`)
+	if presented.Load() != 1 {
+		t.Errorf("the host saw the secret %d times, want only the recorded job's", presented.Load())
+	}
+	if replayJSON(t, 0, was.ID, "--backend=native", data, wider, "--real-egress"); presented.Load() != 2 {
+		t.Errorf("the host saw the secret %d times, want 2", presented.Load())
+	}
+}
+
 func TestReplayFromAFolderPinsTheImage(t *testing.T) {
 	data := "--data=" + t.TempDir()
 	run := mayfly(t, "echo hi", "run", "-", "--language=bash", "--json", "--backend=native", data)

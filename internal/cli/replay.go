@@ -43,7 +43,7 @@ not be run again.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&r.options.AnyImage, "any-image", false, "run on the language's image of today, if the recorded one is gone")
-	flags.BoolVar(&r.options.RealEgress, "real-egress", false, "let the job reach real hosts and use credentials, as its policy allows")
+	flags.BoolVar(&r.options.RealEgress, "real-egress", false, "let the job reach real hosts and use credentials, as it was allowed to")
 	flags.BoolVar(&r.json, "json", false, "print the differences and both results as JSON")
 	r.target.register(flags)
 	flags.Lookup("server").Usage = "`URL` of a server; without one, a private fleet is started on --data"

@@ -105,8 +105,12 @@ func (r *Replay) repeat(job jobs.Job) *jobs.Job {
 	if r.options.AnyImage {
 		job.Image = ""
 	}
-	if !r.options.RealEgress {
-		job.Egress, job.Credentials = []string{}, []string{}
+	job.Egress, job.Credentials = []string{}, []string{}
+	if allowed := request.Network; allowed != nil && r.options.RealEgress {
+		for _, entry := range allowed.Egress {
+			job.Egress = append(job.Egress, entry.Host)
+		}
+		job.Credentials = append(job.Credentials, allowed.Credentials...)
 	}
 	if len(job.Tests) > 0 {
 		job.TestSet = ""
@@ -169,17 +173,17 @@ func (r *Replay) notes(is *run) (notes []string) {
 	note(met(jobs.Allowed) && !r.options.RealEgress, "the job had reached real hosts or credentials, which a replay is denied without --real-egress")
 	note(met(jobs.Mocked), "mocks start afresh, and not where any earlier job of session %s had left their sequences, picks and caps", was.Session)
 	note(was.request.Mocks != is.request.Mocks, "the mocks of policy %s have changed", was.request.Policy)
-	note(!reflect.DeepEqual(r.rules(was), r.rules(is)), "the network rules of policy %s have changed", was.request.Policy)
+	note(!reflect.DeepEqual(was.rules(), is.rules()), "the network rules of policy %s have changed", was.request.Policy)
 	note(slices.ContainsFunc(slices.Concat(was.calls, is.calls), func(c *jobs.Call) bool { return c.Truncated }), "a request was compared only as far as it is recorded")
 	return notes
 }
 
-// rules returns a run's network rules, but for those that the replay takes away.
-func (r *Replay) rules(of *run) *policy.Network {
-	if of.request.Network == nil || r.options.RealEgress {
-		return of.request.Network
+// rules returns a run's network rules, but for those that a replay sets itself.
+func (r *run) rules() *policy.Network {
+	if r.request.Network == nil {
+		return nil
 	}
-	rules := *of.request.Network
+	rules := *r.request.Network
 	rules.Egress, rules.Credentials = nil, nil
 	return &rules
 }
