@@ -141,16 +141,15 @@ func (s *stream) connect(ctx context.Context) error {
 		case err != nil:
 			return s.unreachable(ctx, err)
 		}
-		if err := s.deliver(f); err != nil {
-			return s.foreign(fmt.Errorf("event %s: %w", f.name, err))
+		if err := s.deliver(ctx, f); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
 // deliver passes over an event that it does not know, which a newer server may send.
-func (s *stream) deliver(f frame) error {
-	s.lastID = f.id
+func (s *stream) deliver(ctx context.Context, f frame) error {
 	event := Event{Type: api.EventType(f.name)}
 	var data any
 	switch event.Type {
@@ -162,14 +161,21 @@ func (s *stream) deliver(f frame) error {
 		event.Result = new(jobs.Result)
 		data = event.Result
 	default:
+		s.lastID = f.id
 		return nil
 	}
 	if err := json.Unmarshal(f.data, data); err != nil {
-		return err
+		return s.foreign(fmt.Errorf("event %s: %w", f.name, err))
 	}
 	if event.Result != nil && !event.Result.Status.Final() {
-		return errors.New("the result is not final")
+		return s.foreign(errors.New("the result is not final"))
 	}
+	if event.Result != nil && s.wholeFiles {
+		if err := s.Fill(ctx, event.Result); err != nil {
+			return err
+		}
+	}
+	s.lastID = f.id
 	if p := event.Progress; event.Type == api.EventStatus {
 		s.notice(&jobs.Result{ID: s.id, Status: p.Status, Reason: p.Reason, Attempts: p.Attempts})
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// WithWholeFiles makes [Client.Submit], [Client.Run], [Client.Get], [Client.Wait] and
-// [Client.Cancel] call [Client.Fill] on their results, which then outlast the server.
+// WithWholeFiles makes [Client.Submit], [Client.Run], and every other call that gives a
+// result call [Client.Fill] on it, so that it outlasts the server.
 func WithWholeFiles() Option {
 	return func(c *Client) { c.wholeFiles = true }
 }

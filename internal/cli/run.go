@@ -1,11 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +19,8 @@ type runCommand struct {
 	fields  jobFlags
 	id      string
 	files   []string
+	collect []string
+	outDir  string
 	noStdin bool
 	json    bool
 }
@@ -31,8 +33,9 @@ func newRun() *cobra.Command {
 		Long: `Run one program in a sandbox, passing its input, output and exit code through.
 
 The language follows from the file's extension or its #! line. A FILE of - is read
-from standard input. Ctrl-C cancels the job. A job that its policy holds waits for
-"mayfly approve".
+from standard input. Output appears as the program writes it. Collected files and plots
+are saved under --out-dir, and overwrite nothing. Ctrl-C cancels the job. A job that
+its policy holds waits for "mayfly approve".
 
 The exit code is the program's own, 128+n if signal n ended it, or:
   122  does not compile  125  a fault of the fleet, or no server
@@ -40,7 +43,7 @@ The exit code is the program's own, 128+n if signal n ended it, or:
   124  timed out         130  cancelled`,
 		Example: `  mayfly run hello.py
   mayfly run count.sh --timeout 5s --memory 128MiB -- --words < book.txt
-  mayfly run report.py --file sales.csv --json
+  mayfly run report.py --file sales.csv --collect '*.xlsx'
   echo 'print(6 * 7)' | mayfly run - --server http://127.0.0.1:7070`,
 		RunE: action(r.run),
 	}
@@ -52,6 +55,8 @@ The exit code is the program's own, 128+n if signal n ended it, or:
 	flags.SortFlags = false
 	r.fields.register(flags)
 	flags.StringArrayVarP(&r.files, "file", "f", nil, "file to place in the workspace, as `PATH` or NAME=PATH; repeatable")
+	flags.StringArrayVar(&r.collect, "collect", nil, "save the workspace's files that match a `pattern`, such as '*.csv' or 'out/**'; repeatable")
+	flags.StringVar(&r.outDir, "out-dir", "", "`folder` for collected files and plots (default "+defaultOutDir+", or with --json none)")
 	flags.StringVar(&r.id, "id", "", "the job's id; the same job under the same id runs only once")
 	flags.BoolVarP(&r.noStdin, "no-stdin", "n", false, "give the program no input, instead of reading standard input to its end")
 	flags.BoolVar(&r.json, "json", false, "print the result as JSON instead of the program's output")
@@ -68,11 +73,7 @@ func (r *runCommand) run(cmd *cobra.Command, con *console, args []string) error 
 	}
 	r.target.sizeFor(job)
 	err = r.target.use(ctx, con, func(ctx context.Context, conn connection) error {
-		result, err := conn.run(ctx, job)
-		if err != nil {
-			return err
-		}
-		return r.report(cmd, con, result)
+		return r.perform(ctx, cmd, con, conn, job)
 	})
 	if e, ok := errors.AsType[*client.Error](err); batch.Refusal(err) ||
 		ok && (e.Status == http.StatusTooManyRequests || e.Status == http.StatusUnauthorized) {
@@ -90,45 +91,31 @@ func failure(ctx context.Context, code int, err error) error {
 	return &exitError{code, err}
 }
 
-// report passes a result on, and returns the command's exit.
-func (r *runCommand) report(cmd *cobra.Command, con *console, result *jobs.Result) error {
+// perform runs the job, passes its result on, and returns the command's exit.
+func (r *runCommand) perform(ctx context.Context, cmd *cobra.Command, con *console, conn connection, job *jobs.Job) error {
+	var result *jobs.Result
+	var err error
+	out := newPassthrough(cmd, con)
+	if !r.json {
+		result, err = out.run(ctx, conn, job)
+	} else if result, err = conn.run(ctx, job); err == nil {
+		err = printJSON(cmd.OutOrStdout(), result)
+	}
+	if err != nil {
+		return err
+	}
 	code, why := verdict(result)
-	if r.json {
-		if err := printJSON(cmd.OutOrStdout(), result); err != nil {
-			return err
-		}
+	if !r.json {
+		out.explain(result, why)
+	}
+	if r.json && r.outDir == "" {
 		return &exitError{code: code}
 	}
-
-	if _, err := cmd.OutOrStdout().Write(result.StdoutBytes()); err != nil {
-		return writeError(err)
+	if len(job.Collect) > 0 && len(result.Files)+len(result.FilesOmitted) == 0 && result.Status == jobs.OK {
+		out.sayf("no file matched --collect")
 	}
-	if _, err := cmd.ErrOrStderr().Write(result.StderrBytes()); err != nil {
-		return writeError(err)
-	}
-	var notes []string
-	if result.StdoutTruncated {
-		notes = append(notes, truncated("standard output", result.StdoutBytes()))
-	}
-	if result.StderrTruncated {
-		notes = append(notes, truncated("standard error", result.StderrBytes()))
-	}
-	if why != "" {
-		notes = append(notes, why)
-	}
-	last := result.Stderr
-	if _, shared := terminal(cmd.OutOrStdout()); shared {
-		last = result.Stdout + last
-	}
-	if len(notes) > 0 && last != "" && !strings.HasSuffix(last, "\n") {
-		cmd.PrintErrln()
-	}
-	for _, note := range notes {
-		con.sayf("%s", note)
+	if err := saveFiles(ctx, conn, result, cmp.Or(r.outDir, defaultOutDir), out.sayf); err != nil {
+		return &exitError{cmp.Or(code, exitFleet), err}
 	}
 	return &exitError{code: code}
-}
-
-func truncated(stream string, kept []byte) string {
-	return fmt.Sprintf("%s was cut after %s; --max-output keeps more", stream, count(len(kept), "byte"))
 }

@@ -42,7 +42,7 @@ func (r *runCommand) job(ctx context.Context, cmd *cobra.Command, con *console, 
 		return nil, err
 	}
 	name := args[0]
-	job := &jobs.Job{ID: cmp.Or(r.id, jobs.NewID()), Args: args[1:]}
+	job := &jobs.Job{ID: cmp.Or(r.id, jobs.NewID()), Args: args[1:], Collect: r.collect}
 	r.fields.fill(job)
 
 	source, closeSource, err := open(cmd, name)

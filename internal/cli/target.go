@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"os"
 	"sync"
@@ -22,7 +21,6 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/embedded"
 	"github.com/mayfly-fleet/mayfly/jobs"
-	"github.com/mayfly-fleet/mayfly/tracing"
 )
 
 // cancelTimeout bounds the cancelling of a job by a command that has been told to stop.
@@ -33,6 +31,7 @@ type target struct {
 	server, token, ca string
 	fleet             embedded.Config
 	fleetFlags        *pflag.FlagSet
+	options           []client.Option // beyond those of every command
 }
 
 // connection is a target that is ready for use.
@@ -149,7 +148,7 @@ func (t *target) use(ctx context.Context, con *console, work func(context.Contex
 func (t *target) client(url string, con *console, options ...client.Option) (*client.Client, error) {
 	usual := []client.Option{client.WithToken(t.token), client.WithRetryNotice(con.retrying), client.WithWaitNotice(con.waiting)}
 	usual = append(usual, client.WithWholeFiles()) // a private fleet takes its store with it
-	return client.New(url, append(usual, options...)...)
+	return client.New(url, append(append(usual, t.options...), options...)...)
 }
 
 // trusting returns nil, for the system's authorities, if no file is named.
@@ -192,7 +191,7 @@ func (t *target) refuseFleetFlags() (err error) {
 
 func (t *target) usePrivate(ctx context.Context, con *console, work func(context.Context, connection) error) (err error) {
 	cfg := t.fleet
-	cfg.Logger = tracing.NewLogger(con.out, slog.LevelWarn)
+	cfg.Logger = con.logger()
 	con.status("starting a private fleet")
 	fleet, err := embedded.Start(ctx, cfg)
 	con.status("")
@@ -239,18 +238,23 @@ func (c connection) run(ctx context.Context, job *jobs.Job) (*jobs.Result, error
 	if err == nil || ctx.Err() == nil {
 		return result, err
 	}
+	return c.cancel(ctx, job.ID)
+}
+
+// cancel ends a job even if ctx has ended, and returns its final result.
+func (c connection) cancel(ctx context.Context, id string) (*jobs.Result, error) {
 	grace, done := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer done()
-	result, err = c.Cancel(grace, job.ID)
+	result, err := c.Cancel(grace, id)
 	if err == nil && !result.Status.Final() {
-		result, err = c.Wait(grace, job.ID)
+		result, err = c.Wait(grace, id)
 	}
 	switch e, _ := errors.AsType[*client.Error](err); {
 	case err == nil:
 		return result, nil
-	case e != nil && e.Status == http.StatusNotFound: // it had not been accepted
+	case e != nil && e.Status == http.StatusNotFound && ctx.Err() != nil: // it had not been accepted
 		return nil, ctx.Err()
 	default:
-		return nil, fmt.Errorf("job %s may still run, because cancelling it failed: %v", job.ID, err)
+		return nil, fmt.Errorf("job %s may still run, because cancelling it failed: %v", id, err)
 	}
 }
