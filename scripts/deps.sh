@@ -72,6 +72,11 @@ test)
 	need prlimit util-linux
 	# The native backend runs the host's own programs.
 	/usr/bin/python3 -c 'import numpy' 2>/dev/null || need python3-numpy
+	# Without munkres, matplotlib would bring SciPy.
+	[[ -d /usr/lib/python3/dist-packages/matplotlib ]] || need matplotlib python3-munkres python3-matplotlib
+	[[ -d /usr/lib/python3/dist-packages/pandas ]] || need pandas python3-pandas
+	/usr/bin/python3 -c 'import ensurepip, httpx, setuptools, wheel' 2>/dev/null ||
+		need "the Python client's tools" python3-{httpx,setuptools,venv,wheel}
 	need /usr/bin/node nodejs
 	[[ -d /usr/share/nodejs/lodash ]] || need node-lodash
 	need /usr/bin/g++ g++
@@ -86,6 +91,7 @@ lint)
 	need shellcheck
 	need flake8
 	need mypy
+	/usr/bin/python3 -c 'import httpx' 2>/dev/null || need python3-httpx
 	;;
 *) die "usage: deps.sh build | demo | test | cgroup2 | lint" ;;
 esac
