@@ -1,0 +1,220 @@
+"""The asyncio client. Each method is as the blocking one of its name, with a task's cancellation for an interrupt."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Coroutine, Iterable
+from contextlib import aclosing
+import ssl
+from typing import Any, Self
+
+import httpx
+
+from ._calls import LOOKAHEAD, Calls, SessionCalls, checked_concurrency
+from ._flow import DEFAULT_PATIENCE, Flow, Server, T
+from ._follow import Follower
+from ._job import Job
+from ._result import Entry, Event, File, Result
+
+
+async def _drive(http: httpx.AsyncClient, flow: Flow[T], step: httpx.Request | float | None = None) -> T:
+    """Drives flow from its start, or from a step that it has yielded."""
+    try:
+        step = next(flow) if step is None else step
+        while True:
+            try:
+                response = await (http.send(step) if isinstance(step, httpx.Request) else asyncio.sleep(step))
+            except asyncio.CancelledError as cancelled:
+                return await _finish(_drive(http, flow, flow.throw(cancelled)))  # what is left is its cleanup
+            except (Exception, KeyboardInterrupt) as error:
+                step = flow.throw(error)
+            else:
+                step = flow.send(response)
+    except StopIteration as end:
+        value: T = end.value
+        return value
+
+
+async def _finish(cleanup: Coroutine[Any, Any, T]) -> T:
+    """Awaits cleanup to its end, however often the caller is cancelled, and only then passes a cancellation on."""
+    task, cancelled = asyncio.create_task(cleanup), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled from (None if task.cancelled() else task.exception())
+    return task.result()
+
+
+class _Jobs:
+    """What a client and a session can both do. A job can be given as just its code."""
+
+    _http: httpx.AsyncClient
+    _calls: Calls
+
+    async def run(self, job: Job | str) -> Result:
+        """Runs a job and returns its final result. Cancelling the task cancels the job."""
+        return await _drive(self._http, self._calls.run(job))
+
+    async def submit(self, job: Job | str) -> Result:
+        """Returns the result so far, as soon as the job is stored."""
+        return await _drive(self._http, self._calls.submit(job))
+
+    async def get(self, job_id: str) -> Result:
+        """Returns the result so far."""
+        return await _drive(self._http, self._calls.get(job_id))
+
+    async def wait(self, job_id: str, timeout: float | None = None) -> Result:
+        """Returns the final result. TimeoutError, after that many seconds, leaves the job running."""
+        return await _drive(self._http, self._calls.wait(job_id, timeout))
+
+    async def cancel(self, job_id: str) -> Result:
+        """Stops a job. One that has finished keeps its result."""
+        return await _drive(self._http, self._calls.cancel(job_id))
+
+    async def read(self, file: File) -> bytes:
+        """Returns the content of one of a result's files."""
+        return await _drive(self._http, self._calls.read(file))
+
+    async def stream(self, job_id: str) -> AsyncGenerator[Event, None]:
+        """Yields a job's Progress and Output as they come, and last its Result. Leaving does not cancel the job."""
+        follower = Follower(self._calls.server, job_id)
+        while True:
+            try:
+                async with aclosing(await self._http.send(follower.request(), stream=True)) as response:
+                    if follower.accepts(response):
+                        async for chunk in response.aiter_bytes():
+                            for event in follower.feed(chunk):
+                                yield event
+                        if follower.done:
+                            return
+                        delay = follower.lost()
+                    else:
+                        await response.aread()
+                        delay = follower.refused(response)
+            except httpx.RequestError as cause:
+                if follower.done:
+                    return
+                delay = follower.lost(cause)
+            await asyncio.sleep(delay)
+
+
+class AsyncClient(_Jobs):
+    """Is as Client, for the tasks of one event loop."""
+
+    def __init__(
+        self,
+        server: str | None = None,
+        *,
+        token: str | None = None,
+        session: str | None = None,
+        policy: str | None = None,
+        patience: float = DEFAULT_PATIENCE,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        self._calls = Calls(Server(server, token, patience), session, policy)
+        self._http = httpx.AsyncClient(**self._calls.server.http_options(tls))
+        self._mapped: set[asyncio.Task[Result]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Abandons every unfinished `map`, and closes the connections."""
+        async with aclosing(self._http):
+            await _abandon(list(self._mapped))
+
+    async def map(
+        self, jobs: Iterable[Job | str] | AsyncIterable[Job | str], concurrency: int = 16
+    ) -> AsyncGenerator[Result, None]:
+        """Runs at most concurrency jobs at a time, and yields their results in order.
+
+        It reads jobs as it goes. A job's error is raised in its turn. That, a cancellation, or closing the iterator or
+        the client cancels the jobs in flight.
+        """
+        slots = asyncio.Semaphore(checked_concurrency(concurrency))
+
+        async def run(job: Job | str) -> Result:
+            async with slots:
+                return await self.run(job)
+
+        results: deque[asyncio.Task[Result]] = deque()
+
+        async def oldest() -> Result:
+            await asyncio.wait([results[0]])  # a cancellation leaves it to be abandoned with the rest
+            return results.popleft().result()
+
+        try:
+            async for job in _each(jobs):
+                results.append(task := asyncio.create_task(run(job)))
+                self._mapped.add(task)
+                task.add_done_callback(self._mapped.discard)
+                while results and (results[0].done() or len(results) == LOOKAHEAD * concurrency):
+                    yield await oldest()
+            while results:
+                yield await oldest()
+        finally:
+            await _abandon(results)
+
+    def session(self, name: str | None = None, *, keep: bool = False) -> "AsyncSession":
+        """Returns a session to enter. With no name it is a new one, or else the client's own, whose files are kept."""
+        return AsyncSession(self._http, SessionCalls(self._calls, name, keep))
+
+
+class AsyncSession(_Jobs):
+    """Is as Session. Cancelling its task, even again, does not cut its cleanup short."""
+
+    _calls: SessionCalls
+
+    def __init__(self, http: httpx.AsyncClient, calls: SessionCalls) -> None:
+        self._http, self._calls = http, calls
+        self.id = calls.id
+
+    async def __aenter__(self) -> Self:
+        await _drive(self._http, self._calls.enter())
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await _finish(_drive(self._http, self._calls.leave(error)))
+
+    async def upload(self, path: str, content: str | bytes, *, mode: int | None = None) -> None:
+        """Writes a file, and the folders that lead to it."""
+        await _drive(self._http, self._calls.upload(path, content, mode))
+
+    async def download(self, path: str) -> bytes:
+        """Returns a file's content."""
+        return await _drive(self._http, self._calls.download(path))
+
+    async def remove(self, path: str) -> None:
+        """Removes a file, a link or a whole folder, if it is there."""
+        await _drive(self._http, self._calls.remove(path))
+
+    async def list(self) -> list[Entry]:
+        """Returns the files, folders and links, by path."""
+        return await _drive(self._http, self._calls.entries())
+
+    def fork(self, name: str | None = None, *, snapshot: str | None = None, keep: bool = False) -> "AsyncSession":
+        """Returns a session that, when entered, starts from this one's files or from an earlier snapshot of them."""
+        return AsyncSession(self._http, self._calls.fork(name, snapshot, keep))
+
+
+async def _abandon(tasks: Iterable[asyncio.Task[Result]]) -> None:
+    async def ended() -> None:
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    for task in tasks:
+        task.cancel()
+    await _finish(ended())
+
+
+async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item

@@ -1,0 +1,254 @@
+"""The API's calls, as flows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+import json
+import math
+import os
+import secrets
+import time
+from urllib.parse import quote
+
+from ._errors import APIError, MayflyError, NotFoundError, ProtocolError, UnavailableError, invalid
+from ._flow import Flow, Server
+from ._job import Job, encode
+from ._result import Entry, File, Result, parse_entries, parse_result, parsing
+
+LOOKAHEAD = 4  # times the concurrency is how far map reads past its oldest job, so that one slow job idles no other
+
+_JSON = {"Content-Type": "application/json"}
+_BYTES = {"Content-Type": "application/octet-stream"}
+_LONG_POLL = 30.0
+_POLL_INTERVAL = 0.25  # the least between two waits, for a server that cuts them short
+_CLEANUP_PATIENCE = 10.0
+_ARRIVAL_GRACE = 2.0  # how long an interrupted submission may take to be stored
+
+
+class Calls:
+    """The calls of a client."""
+
+    def __init__(self, server: Server, session: str | None, policy: str | None) -> None:
+        self.server = server
+        self.session = session or os.environ.get("MAYFLY_SESSION") or None
+        self.policy = policy or os.environ.get("MAYFLY_POLICY") or None
+
+    def prepare(self, job: Job | str) -> Job:
+        """Returns job with its defaults, and the id that makes it safe to send again."""
+        job = job if isinstance(job, Job) else Job(job)
+        session, policy = job.session or self.session, job.policy or self.policy
+        return replace(job, id=job.id or new_id(), session=session, policy=policy)
+
+    def submit(self, job: Job | str, wait: float = 0) -> Flow[Result]:
+        job = self.prepare(job)
+        try:
+            return (yield from self._post(job, wait))
+        except MayflyError as error:
+            error.job_id = job.id
+            raise
+
+    def run(self, job: Job | str) -> Flow[Result]:
+        job = self.prepare(job)
+        try:
+            result = yield from self.submit(job, _LONG_POLL)
+            return result if result.final else (yield from self.wait(result.id, None))
+        except MayflyError as error:
+            error.job_id = job.id
+            raise
+        except GeneratorExit:
+            raise
+        except BaseException as interrupt:
+            yield from noting(interrupt, self.withdraw([str(job.id)]))
+            raise
+
+    def get(self, job_id: str, wait: float = 0) -> Flow[Result]:
+        return self._result("GET", job_path(job_id), wait)
+
+    def wait(self, job_id: str, timeout: float | None) -> Flow[Result]:
+        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            asked = time.monotonic()
+            result = yield from self.get(job_id, min(_LONG_POLL, give_up - asked))
+            if result.final:
+                return result
+            if time.monotonic() >= give_up:
+                raise TimeoutError(f"job {job_id} is still {result.status}")
+            yield max(0.0, min(asked + _POLL_INTERVAL, give_up) - time.monotonic())
+
+    def cancel(self, job_id: str) -> Flow[Result]:
+        return self._result("DELETE", job_path(job_id), 0)
+
+    def withdraw(self, job_ids: Iterable[str]) -> Flow[None]:
+        """Cancels jobs whose submissions may still be on their way."""
+        give_up = time.monotonic() + _ARRIVAL_GRACE
+        for job_id in job_ids:
+            while not (yield from self._discard(job_path(job_id))) and time.monotonic() < give_up:
+                yield _POLL_INTERVAL
+
+    def read(self, file: File) -> Flow[bytes]:
+        if file.content is not None:
+            return file.content
+        # The path is made here, so that no answer can steer the token elsewhere.
+        content = yield from self._content(f"{job_path(file.job_id)}/files/{_file_path(file.path)}")
+        if len(content) != file.size:
+            raise ProtocolError(f"file {file.path!r} has {len(content)} bytes, and its result says {file.size}")
+        return content
+
+    def _post(self, job: Job, wait: float) -> Flow[Result]:
+        return self._result("POST", "/v1/jobs", wait, encode(job))
+
+    def _result(self, method: str, path: str, wait: float, body: bytes | None = None) -> Flow[Result]:
+        query = f"?wait={math.ceil(wait * 1000)}ms" if wait > 0 else ""
+        response = yield from self.server.send(self.server.request(method, path + query, body, _JSON if body else None))
+        with parsing(f"the answer of {self.server.url}"):
+            return parse_result(response.json())
+
+    def _content(self, path: str) -> Flow[bytes]:
+        return (yield from self.server.send(self.server.request("GET", path))).content
+
+    def _discard(self, path: str) -> Flow[bool]:
+        """Deletes something while a caller waits to leave, and returns whether it was there."""
+        request = self.server.request("DELETE", path, silence=_CLEANUP_PATIENCE)
+        try:
+            yield from self.server.send(request, min(self.server.patience, _CLEANUP_PATIENCE))
+        except NotFoundError:
+            return False
+        return True
+
+
+class SessionCalls(Calls):
+    """The calls of a session, which remembers what it has to clean up."""
+
+    def __init__(self, parent: Calls, name: str | None, keep: bool, origin: dict[str, str] | None = None) -> None:
+        # The client's own session sets quotas and fixtures, so it is used; but its files are someone else's to delete.
+        lent = None if name or origin else parent.session
+        self.id = name or lent or new_id()
+        super().__init__(parent.server, self.id, parent.policy)
+        self._path = "/v1/sessions/" + _segment("session", self.id)
+        self._keep = keep or lent is not None
+        self._named = bool(name)
+        self._origin = origin
+        self._unfinished: dict[str, None] = {}  # in the order of their submission
+        self._open = False
+
+    def fork(self, name: str | None, snapshot: str | None, keep: bool) -> "SessionCalls":
+        return SessionCalls(self, name, keep, {"session": self.id} | ({"snapshot": snapshot} if snapshot else {}))
+
+    def enter(self) -> Flow[None]:
+        self._open = True
+        if not self._origin:
+            return
+        request = self.server.request("POST", self._path + "/workspace", json.dumps(self._origin).encode(), _JSON)
+        try:
+            yield from self.server.send(request)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._open = False
+            if not self._named and not isinstance(error, MayflyError):  # a named one may have had files before
+                yield from self.leave(error)
+            raise
+
+    def leave(self, error: BaseException | None) -> Flow[None]:
+        """Cleans up. A failure to is raised, unless that would hide error."""
+        self._open = False
+        return noting(error, self._clean()) if error else self._clean()
+
+    def prepare(self, job: Job | str) -> Job:
+        job = super().prepare(job)
+        if job.session != self.id:
+            raise invalid("session", f"is {job.session!r}, in the session {self.id!r}")
+        return replace(job, workspace=job.workspace is not False)
+
+    def upload(self, path: str, content: str | bytes, mode: int | None) -> Flow[None]:
+        self._require_open()
+        route = self._file(path) + ("" if mode is None else f"?mode={mode:04o}")
+        body = content.encode() if isinstance(content, str) else content
+        yield from self.server.send(self.server.request("PUT", route, body, _BYTES))
+
+    def download(self, path: str) -> Flow[bytes]:
+        return self._content(self._file(path))
+
+    def remove(self, path: str) -> Flow[None]:
+        yield from self.server.send(self.server.request("DELETE", self._file(path)))
+
+    def entries(self) -> Flow[list[Entry]]:
+        listing = yield from self._content(self._path + "/workspace")
+        with parsing(f"the answer of {self.server.url}"):
+            return parse_entries(json.loads(listing))
+
+    def _file(self, path: str) -> str:
+        return f"{self._path}/files/{_file_path(path)}"
+
+    def _require_open(self) -> None:
+        if not self._open:
+            raise RuntimeError("a session takes jobs and files only inside its `with` block")
+
+    def _post(self, job: Job, wait: float) -> Flow[Result]:
+        self._require_open()
+        post, job_id = super()._post(job, wait), str(job.id)
+        known = job_id in self._unfinished
+        self._unfinished[job_id] = None
+        try:
+            return (yield from post)
+        except APIError as error:
+            if not known and not isinstance(error, UnavailableError):  # nothing was stored, or the id is another job's
+                self._unfinished.pop(job_id, None)
+            raise
+
+    def _result(self, method: str, path: str, wait: float, body: bytes | None = None) -> Flow[Result]:
+        result = yield from super()._result(method, path, wait, body)
+        if result.final:
+            self._unfinished.pop(result.id, None)
+        return result
+
+    def _clean(self) -> Flow[None]:
+        # The newest first, or each cancellation would let the next job start.
+        unfinished, self._unfinished = list(self._unfinished)[::-1], {}
+        try:
+            yield from self.withdraw(unfinished)
+        except MayflyError as error:
+            yield from noting(error, self._delete())
+            raise
+        yield from self._delete()
+
+    def _delete(self) -> Flow[None]:
+        if not self._keep:
+            yield from self._discard(self._path + "/workspace")
+
+
+def noting(error: BaseException, cleanup: Flow[None]) -> Flow[None]:
+    """Runs cleanup, whose failure becomes a note on the error that led to it."""
+    try:
+        yield from cleanup
+    except MayflyError as failure:
+        error.add_note(f"Mayfly could not clean up: {failure}")
+
+
+def checked_concurrency(concurrency: int) -> int:
+    if concurrency < 1:
+        raise ValueError(f"concurrency is {concurrency}, and must be at least 1")
+    return concurrency
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+def job_path(job_id: str) -> str:
+    return "/v1/jobs/" + _segment("id", job_id)
+
+
+def _segment(field: str, name: str) -> str:
+    if name in ("", ".", ".."):  # a URL would lose these, and name something else
+        raise invalid(field, f"cannot be {name!r}")
+    try:
+        return quote(name, safe="")
+    except UnicodeEncodeError:
+        raise invalid(field, "holds a lone surrogate, which is not text") from None
+
+
+def _file_path(path: str) -> str:
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not parts or ".." in parts or path.startswith("/"):
+        raise invalid("path", f"{path!r} must name a file, relative to the workspace and without '..'")
+    return "/".join(_segment("path", part) for part in parts)

@@ -1,0 +1,118 @@
+"""What is sent to be run. A field that is None is left to the server."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime, timezone
+import json
+import math
+import reprlib
+from typing import Any, Literal
+
+from ._errors import invalid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    timeout_ms: int | None = None
+    cpu_ms: int | None = None
+    memory_mb: int | None = None
+    cpus: float | None = None
+    pids: int | None = None
+    disk_mb: int | None = None
+    stack_mb: int | None = None
+    output_bytes: int | None = None
+    collect_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One input of a job with tests, and the output that is right for it."""
+
+    name: str | None = None
+    stdin: str | bytes | None = None
+    expected: str | bytes | None = None
+    args: Sequence[str] | None = None
+    limits: Limits | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A program and its inputs, as the HTTP API has them, except that `files` maps paths to contents."""
+
+    code: str
+    _: KW_ONLY
+    id: str | None = None
+    session: str | None = None
+    language: str | None = None
+    stdin: str | bytes | None = None
+    args: Sequence[str] | None = None
+    env: Mapping[str, str] | None = None
+    files: Mapping[str, str | bytes] | None = None
+    collect: Sequence[str] | None = None
+    workspace: bool | None = None
+    callback: str | None = None
+    buffered: bool | None = None
+    limits: Limits | None = None
+    compile_limits: Limits | None = None
+    tests: Sequence[Case] | None = None
+    test_set: str | None = None
+    compare: Literal["lines", "exact", "tokens", "float"] | None = None
+    tolerance: float | None = None
+    fail_fast: bool | None = None
+    policy: str | None = None
+    egress: Sequence[str] | None = None
+    credentials: Sequence[str] | None = None
+    writable: Sequence[str] | None = None
+    noexec: bool | None = None
+    isolation: Literal["container", "gvisor", "vm"] | None = None
+    image: str | None = None
+    priority: Literal["interactive", "batch"] | None = None
+    deadline: datetime | None = None
+    max_attempts: int | None = None
+    labels: Mapping[str, str] | None = None
+
+
+def encode(job: Job) -> bytes:
+    """Returns the body that submits job, or raises InvalidError for the field that JSON cannot carry."""
+    if job.tests is not None and not job.tests:
+        raise invalid("tests", "is empty, and no program can pass or fail that")
+    document = _members("", vars(job) | {"files": None})
+    if job.files is not None:
+        if not isinstance(job.files, Mapping):
+            raise invalid("files", "must map each path to its content")
+        document["files"] = [
+            _members(f"files[{i}].", {"path": path, "content": content})
+            for i, (path, content) in enumerate(job.files.items())
+        ]
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _members(prefix: str, members: Mapping[str, object]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for name, value in members.items():
+        if isinstance(value, (bytes, bytearray)) and name in ("stdin", "expected", "content"):
+            document[name + "_base64"] = base64.b64encode(value).decode()
+        elif value is not None:
+            document[name] = _plain(prefix + name, value)
+    return document
+
+
+def _plain(field: str, value: object) -> Any:
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise invalid(field, "holds a lone surrogate, which is not text") from None
+        return value
+    if isinstance(value, int) or isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, datetime):
+        return value.astimezone(timezone.utc).isoformat()
+    if isinstance(value, (Limits, Case)):
+        return _members(field + ".", vars(value))
+    if isinstance(value, Mapping):
+        return {_plain(field, name): _plain(f"{field}[{name!r}]", each) for name, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, (bytes, bytearray)):
+        return [_plain(f"{field}[{i}]", each) for i, each in enumerate(value)]
+    raise invalid(field, f"cannot be {reprlib.repr(value)}")
