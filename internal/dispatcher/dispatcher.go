@@ -20,6 +20,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/scheduler"
+	"github.com/mayfly-fleet/mayfly/internal/snapshot"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 	"github.com/mayfly-fleet/mayfly/tracing"
@@ -61,11 +62,13 @@ type Dispatcher struct {
 	limits    *limits
 	watchers  watchers
 	tls       *tls.Config
+	api       http.Handler
 	stopping  context.Context // ends when waiters must be answered
 	stop      context.CancelFunc
 
 	attachments *queue.Attachments
 	storedMocks *storedMocks
+	workspaces  *snapshot.Store
 
 	rules atomic.Pointer[config.Config]
 	// guarded is set once there have been tenants. It is never cleared, so that a
@@ -94,6 +97,7 @@ func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
 		return nil, err
 	}
 	d.attachments = cfg.Queue.Attachments(cfg.LanesInMemory)
+	d.workspaces = snapshot.NewStore(cfg.Queue)
 	d.setRules(cfg.Rules)
 
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
@@ -135,8 +139,9 @@ func Listen(ctx context.Context, addr string, rules *config.Config) (net.Listene
 func (d *Dispatcher) Serve(ctx context.Context, listener net.Listener) error {
 	listener = netutil.LimitListener(listener, d.cfg.MaxRequests)
 	defer listener.Close()
+	d.api = d.handler()
 	server := &http.Server{
-		Handler: d.handler(), TLSConfig: d.tls,
+		Handler: d.api, TLSConfig: d.tls,
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(d.cfg.Logger.Handler(), slog.LevelWarn),
 	}

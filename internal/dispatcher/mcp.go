@@ -1,0 +1,51 @@
+package dispatcher
+
+import (
+	"net/http"
+
+	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/mayfly-fleet/mayfly/client"
+	"github.com/mayfly-fleet/mayfly/internal/mcp"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// serveMCP answers one message of MCP. Its tools call the dispatcher's own routes in the
+// caller's name, so every rule of those applies to them.
+func (d *Dispatcher) serveMCP(c *call) (http.Handler, error) {
+	query := c.URL.Query()
+	cfg := mcp.Config{Session: query.Get("session"), Policy: query.Get("policy")}
+	if _, err := c.policy(cfg.Policy, c.rules); err != nil {
+		return nil, err
+	}
+	for field, name := range map[string]string{"session": cfg.Session, "Mcp-Session-Id": c.Header.Get("Mcp-Session-Id")} {
+		if err := jobs.ValidateName(field, name); name != "" && err != nil {
+			return nil, err
+		}
+	}
+	body, err := c.readJSON()
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > mcp.MaxMessageBytes {
+		return nil, refuse(http.StatusRequestEntityTooLarge, "body: is larger than the limit of %d bytes", mcp.MaxMessageBytes)
+	}
+	inside := &http.Client{Transport: inProcess{api: d.api, caller: c.Request}}
+	if cfg.Client, err = client.New("http://localhost", client.WithHTTPClient(inside), client.WithPatience(mcp.Patience)); err != nil {
+		return nil, err
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.WithContext(propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header)))
+		mcp.Handler(cfg, body).ServeHTTP(pacedWriter{w}, r)
+	}), nil
+}
+
+// pacedWriter gives each write a deadline of its own, for an answer that has long pauses.
+type pacedWriter struct{ http.ResponseWriter }
+
+func (w pacedWriter) Write(p []byte) (int, error) {
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(transferDeadline(int64(len(p)))) // if it fails, so does the write
+	return w.ResponseWriter.Write(p)
+}
+
+func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

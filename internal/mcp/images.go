@@ -1,0 +1,69 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"image"
+	_ "image/gif" // the formats that hosts pass on to a model
+	_ "image/jpeg"
+	_ "image/png"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// The bounds of what one call shows. A model's API can refuse a whole conversation for
+// one image that is too large.
+const (
+	maxImages      = 6
+	maxImageBytes  = 2 << 20 // of all together
+	maxImagePixels = 8000    // on either side
+)
+
+var errImageTooLarge = fmt.Errorf("one call returns at most %s of images; use a lower dpi or a smaller size", size(maxImageBytes))
+
+func isImage(mediaType string) bool {
+	return mediaType == "image/png" || mediaType == "image/jpeg" || mediaType == "image/gif"
+}
+
+// picture returns content as an image, or says why it cannot be shown.
+func picture(content []byte) (*sdk.ImageContent, error) {
+	config, format, err := image.DecodeConfig(bytes.NewReader(content))
+	switch {
+	case err != nil:
+		return nil, errors.New("it is not a valid PNG, JPEG or GIF")
+	case max(config.Width, config.Height) > maxImagePixels:
+		return nil, fmt.Errorf("it has %d by %d pixels, and the most is %d a side", config.Width, config.Height, maxImagePixels)
+	default:
+		return &sdk.ImageContent{Data: content, MIMEType: "image/" + format}, nil
+	}
+}
+
+// plots returns the images of a result that fit, and names every file that is not among them.
+func (t *tools) plots(ctx context.Context, result *jobs.Result) (images []sdk.Content, leftOut []jobs.Omission) {
+	room := int64(maxImageBytes)
+	show := func(file jobs.ResultFile) (*sdk.ImageContent, error) {
+		if len(images) == maxImages {
+			return nil, fmt.Errorf("one call returns at most %d images", maxImages)
+		}
+		if file.Size > room {
+			return nil, errImageTooLarge
+		}
+		content, err := t.Client.File(ctx, result.ID, file)
+		if err != nil {
+			return nil, err
+		}
+		return picture(content)
+	}
+	for _, file := range result.Files {
+		if shown, err := show(file); err != nil {
+			leftOut = append(leftOut, jobs.Omission{Path: file.Path, Size: file.Size, Reason: err.Error()})
+		} else {
+			images, room = append(images, shown), room-file.Size
+		}
+	}
+	return images, append(leftOut, result.FilesOmitted...)
+}
