@@ -12,6 +12,7 @@ func DefaultLanguages() map[string]Language {
 			Env:        map[string]string{"MPLBACKEND": "agg"},
 			Unbuffered: map[string]string{"PYTHONUNBUFFERED": "1"},
 			Preload:    []string{"numpy", "typing", "json", "re", "random", "collections"},
+			Plots:      true,
 			Optional:   true,
 		},
 		"bash": {

@@ -44,6 +44,11 @@ type Language struct {
 	// The native backend runs it once on the node's own programs. An image must bring
 	// the result with it.
 	Setup string `yaml:"setup"`
+	// SetupFollowsPackages runs Setup again whenever the node's packages change.
+	SetupFollowsPackages bool `yaml:"-"`
+	// Plots says that Run starts Python, whose matplotlib figures join the result when
+	// they are shown.
+	Plots bool `yaml:"plots"`
 	// Optional lets a node that lacks the language start without it.
 	Optional bool `yaml:"-"`
 	// OnDemand puts off preparing a language with no Image until its first job.

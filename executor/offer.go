@@ -39,6 +39,7 @@ type offer struct {
 	digest    string
 	preparing singleflight.Group
 	ready     atomic.Pointer[prepared]
+	plotting  *offer // if set, it stands in for jobs that may plot, and waits for the first
 }
 
 // offer finds the languages, and prepares and tries those that do not wait for a job.
@@ -87,6 +88,9 @@ func (e *Executor) open(ctx context.Context, o *offer) (err error) {
 			return err
 		}
 		o.BuiltImage = o.digest // whatever becomes of the tag
+		if o.Plots {
+			o.plotting = &offer{Language: o.withFonts(), digest: o.digest}
+		}
 		if o.OnDemand || o.Setup != "" {
 			return nil
 		}
@@ -117,6 +121,10 @@ func (e *Executor) language(ctx context.Context, name string) (prepared, error) 
 	if o == nil {
 		return prepared{}, fmt.Errorf("this node has no language %q", name)
 	}
+	return e.prepared(ctx, name, o)
+}
+
+func (e *Executor) prepared(ctx context.Context, name string, o *offer) (prepared, error) {
 	if lang := o.ready.Load(); lang != nil {
 		return *lang, nil
 	}

@@ -21,9 +21,10 @@ func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
 	return e.RunWith(ctx, job, Surroundings{})
 }
 
-// Surroundings is what a job's program has besides the job. Its compiler has none of it.
+// Surroundings is what a job's program has besides the job. Its compiler has only the files.
 type Surroundings struct {
-	Proxy Proxy
+	Proxy     Proxy
+	Workspace *Workspace // nil unless the job has its session's files
 	// Tap is shown the output that the result will hold. With test cases that is not
 	// known until they have run, so it is shown nothing.
 	Tap Tap
@@ -43,7 +44,7 @@ func (e *Executor) RunWith(ctx context.Context, job *jobs.Job, with Surroundings
 	defer cancel()
 	defer context.AfterFunc(e.pool.life, cancel)()
 
-	r := &run{Executor: e, lang: lang, job: job, with: with, result: result, files: lang.files(job)}
+	r := &run{Executor: e, lang: lang, job: job, with: with, result: result, files: with.Workspace.start(lang.files(job))}
 	defer r.leave()
 	err = r.steps(steps)
 	if verdict, ok := errors.AsType[*Verdict](err); ok {
@@ -97,6 +98,7 @@ type run struct {
 
 	files []File // what each step finds in the workspace
 	plots bool   // whether files has the plot hook
+	built []File // those of files that the compiler made
 	box   *lease // that of the latest step, if it may yet be used
 	shape Shape  // of box
 }
@@ -119,7 +121,10 @@ func (r *run) steps(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.collect(ctx, out)
+	if err := r.collect(ctx, out); err != nil {
+		return err
+	}
+	return r.keep(ctx, out)
 }
 
 // runProgram runs the program with the input and limits of job, which is the run's

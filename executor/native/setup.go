@@ -57,11 +57,15 @@ func (b *Backend) rootOf(ctx context.Context, lang executor.Language) (rootfs.Ro
 	if err != nil || lang.Setup == "" {
 		return host, err
 	}
-	root, err := b.cfg.Roots.OpenHostWith(ctx, rootfs.Setup{
+	setup := rootfs.Setup{
 		Recipe:    fmt.Sprintf("%q %q", lang.Setup, lang.Env),
 		Toolchain: rootfs.HostProgram(lang.Program(), lang.Env["PATH"]),
 		Make:      func() ([]executor.File, error) { return b.runSetup(ctx, lang, host) },
-	})
+	}
+	if lang.SetupFollowsPackages {
+		setup.Version = host.Digest
+	}
+	root, err := b.cfg.Roots.OpenHostWith(ctx, setup)
 	if err != nil {
 		return root, fmt.Errorf("run its setup: %w", err)
 	}

@@ -106,7 +106,11 @@ func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
 		Limits: resolved.Limits, Deadline: job.Deadline, Labels: job.Labels, MaxAttempts: resolved.MaxAttempts,
 		Quota: policy.Quota, TenantQuota: c.Quota, Tests: len(job.Tests), Collects: len(job.Collect) > 0,
 	}
+	request.Collects = request.Collects || !job.Tested() && (language.MayPlot(job) || language.Plots && job.Workspace)
 	request.Writable, request.NoExec = resolved.Writable, resolved.NoExec
+	if job.Workspace {
+		request.Workspace = new(d.workspaceLimits(policy))
+	}
 	if len(language.Compile) > 0 {
 		if resolved.NoExec {
 			return nil, jobs.Invalid("language", "%q is compiled, and the job or its policy sets noexec, under which nothing that is built can run", job.Language)
@@ -183,6 +187,7 @@ func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *
 	stored, err := d.cfg.Queue.Submit(ctx, submission)
 	if err == nil {
 		d.enforce(ctx, stored)
+		d.awaitWorkspace(ctx, stored)
 		return stored, nil
 	}
 	d.scheduler.Unreserve(key)

@@ -126,7 +126,9 @@ func TestRowKeepsTheSampleAndTrustsOnlyItsToken(t *testing.T) {
 	sample := item("{\n\"task_id\": \"a\", \"seed\": 12345678901234567890, \"p\": NaN, \"text\": \"NaN \\\" \\ud83d\",\n" +
 		`"status": "done", "sample_status": 1, "resume_key": "old"}`)
 	const kept = `{"task_id":"a","seed":12345678901234567890,"p":null,"text":"NaN \" \ud83d","sample_sample_status":"done","sample_status":1,`
-	marker := func(of batch.Item) []jobs.File { return []jobs.File{{Path: markerFile, Content: token(of)}} }
+	marker := func(of batch.Item) []jobs.ResultFile {
+		return []jobs.ResultFile{jobs.NewResultFile(markerFile, []byte(token(of)))}
+	}
 	other := sample
 	other.Index++
 	wrong := []jobs.TestResult{{Passed: true}, {Step: jobs.Step{Status: jobs.OK}}}

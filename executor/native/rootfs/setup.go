@@ -20,10 +20,11 @@ import (
 )
 
 // Setup is files that are made once from the host's programs, and kept until the
-// recipe or the toolchain changes.
+// recipe, the toolchain or the version changes.
 type Setup struct {
 	Recipe    string
 	Toolchain string // a file of the host, known by its size and time
+	Version   string
 	Make      func() ([]executor.File, error)
 }
 
@@ -35,7 +36,7 @@ func (s *Store) OpenHostWith(ctx context.Context, setup Setup) (Root, error) {
 	if err != nil {
 		return Root{}, err
 	}
-	version := setup.Toolchain
+	version := setup.Toolchain + setup.Version
 	if info, err := os.Stat(setup.Toolchain); err == nil {
 		version = fmt.Sprintln(version, info.Size(), info.ModTime().UnixNano())
 	}

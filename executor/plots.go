@@ -1,0 +1,116 @@
+package executor
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+// plotDir is the folder of the workspace that holds plotHook and the plots that it
+// writes. Only a job that may plot has it, and it never leaves the sandbox as it is.
+const plotDir = ".mayfly-plots"
+
+//go:embed plots.py
+var plotHook []byte
+
+// fontSetup makes matplotlib's font list. A node without matplotlib needs none.
+const fontSetup = `
+MPLCONFIGDIR=$PWD/matplotlib python3 -c 'import matplotlib.font_manager' || true
+`
+
+// plotWords are those of which a program that plots has at least one.
+var plotWords = []string{"matplotlib", "pylab", "seaborn", "savefig", ".show("}
+
+// MayPlot reports whether a job's own code and files look as if they plot. Its
+// session's workspace may hold more.
+func (l Language) MayPlot(job *jobs.Job) bool { return l.Plots && l.mentionsPlots(l.files(job)) }
+
+func (l Language) mentionsPlots(files []File) bool {
+	return slices.ContainsFunc(files, func(file File) bool {
+		return (file.Path == l.File || path.Ext(file.Path) == ".py") &&
+			slices.ContainsFunc(plotWords, func(word string) bool { return bytes.Contains(file.Content, []byte(word)) })
+	})
+}
+
+// withFonts returns the language as jobs that may plot get it on a node's own programs.
+func (l Language) withFonts() Language {
+	l.Setup, l.SetupFollowsPackages = l.Setup+fontSetup, true
+	return l
+}
+
+// plotFiles returns what a job that may plot finds in plotDir. The empty file keeps
+// Python from making a folder of that name.
+func plotFiles() []File {
+	return []File{{Path: plotDir + "/sitecustomize.py", Content: plotHook}, {Path: plotDir + "/__pycache__"}}
+}
+
+// returnsPlots reports whether show() adds to the result. Test cases return no files,
+// and a job that names a backend gets that backend's show().
+func (r *run) returnsPlots() bool {
+	return r.plots && !r.job.Tested() && r.job.Env["MPLBACKEND"] == ""
+}
+
+// loadPlotHook makes a command's interpreter start with plotHook.
+func (r *run) loadPlotHook(cmd Command) {
+	cmd.Env["PYTHONPATH"] = strings.TrimSuffix(path.Join(jobs.Workspace, plotDir)+":"+cmd.Env["PYTHONPATH"], ":")
+	if r.returnsPlots() {
+		cmd.Env["MAYFLY_PLOTS"] = "1"
+	}
+}
+
+func inPlotDir(name string) bool { return name == plotDir || strings.HasPrefix(name, plotDir+"/") }
+
+// namePlots calls the plots among got plot-1.png and so on, in the order shown, and
+// drops the rest of plotDir. It passes over the names that other files have.
+func namePlots(got Selected) Selected {
+	taken := map[string]bool{}
+	var shown []*string
+	keep := func(name string) bool { return !inPlotDir(name) || path.Ext(name) == ".png" }
+	note := func(name *string) {
+		if taken[*name] = true; inPlotDir(*name) {
+			shown = append(shown, name)
+		}
+	}
+	got.Files = slices.DeleteFunc(got.Files, func(f File) bool { return !keep(f.Path) })
+	got.Omitted = slices.DeleteFunc(got.Omitted, func(o jobs.Omission) bool { return !keep(o.Path) })
+	for i := range got.Files {
+		note(&got.Files[i].Path)
+	}
+	for i := range got.Omitted {
+		note(&got.Omitted[i].Path)
+	}
+	slices.SortFunc(shown, func(a, b *string) int { return strings.Compare(*a, *b) })
+	n := 0
+	for _, name := range shown {
+		for taken[*name] {
+			n++
+			*name = fmt.Sprintf("plot-%d.png", n)
+		}
+	}
+	return got
+}
+
+// expectPlots equips a run whose files look as if they plot. The others pay nothing.
+func (r *run) expectPlots(ctx context.Context) error {
+	if r.plots = r.lang.Plots && r.lang.mentionsPlots(r.files); !r.plots {
+		return nil
+	}
+	r.files = append(slices.DeleteFunc(slices.Clone(r.files), func(f File) bool { return inPlotDir(f.Path) }), plotFiles()...)
+	variant := r.offers[r.job.Language].plotting
+	if variant == nil {
+		return nil
+	}
+	lang, err := r.prepared(ctx, r.job.Language, variant)
+	if err == nil {
+		r.lang = lang
+	} else if ctx.Err() == nil {
+		r.log.WarnContext(ctx, "matplotlib will start slowly, for want of a font list", "err", err)
+	}
+	return ctx.Err()
+}
