@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -38,15 +37,6 @@ func (r *run) compile(ctx context.Context) error {
 	case len(built.Files) == 0 && len(r.lang.Built) > 0:
 		return &Verdict{jobs.CompileError, "the compiler built no program"}
 	}
-	r.files = overlay(r.files, built.Files)
+	r.files, r.built = overlay(r.files, built.Files), built.Files
 	return nil
-}
-
-// overlay returns the files of both, and that of upper where both have a path.
-func overlay(lower, upper []File) []File {
-	taken := make(map[string]bool, len(upper))
-	for _, file := range upper {
-		taken[file.Path] = true
-	}
-	return append(slices.DeleteFunc(slices.Clone(lower), func(file File) bool { return taken[file.Path] }), upper...)
 }

@@ -118,7 +118,7 @@ func (g *guard) refused(t *testing.T, what string, do func() error) {
 
 func (g *guard) publishing(t *testing.T) {
 	requests := map[string]string{
-		"mayfly.roll.dispatcher": "", "mayfly.roll.call": "", "_INBOX_mayfly.dispatcher.any": "", "mayfly.blob._.0.head": "",
+		"mayfly.roll.dispatcher": "", "mayfly.roll.call": "", "_INBOX_mayfly.dispatcher.any": "",
 		"$JS.API.STREAM.CREATE.MINE":                     `{"name":"MINE","subjects":["mine"]}`,
 		"$JS.API.CONSUMER.DELETE.MAYFLY_LANES." + g.lane: "",
 		"$JS.API.CONSUMER.PAUSE.MAYFLY_LANES." + g.lane:  `{"pause_until":"2999-01-01T00:00:00Z"}`,

@@ -26,6 +26,8 @@ type Policy struct {
 	Guard   Guard   `yaml:",inline"`
 	Network Network `yaml:",inline"`
 
+	Workspace Workspace `yaml:"workspace"`
+
 	Mocks    []Mock `yaml:"mocks"`
 	MockSeed int64  `yaml:"mock_seed"`
 	// MaxMockCalls caps a session's calls to mocked hosts, be the mocks its own or these.
@@ -38,6 +40,7 @@ func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
 	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
 	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Folders.Validate(), p.Guard.Validate(), p.Network.Validate(), p.validateMocks()}
+	errs = append(errs, p.Workspace.Validate())
 	if p.Isolation != "" && !p.Isolation.Valid() {
 		errs = append(errs, jobs.Invalid("isolation", "%q is not container, gvisor or vm", p.Isolation))
 	}
@@ -71,6 +74,9 @@ func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
 	job.CompileLimits, compileErr = job.CompileLimits.Resolve("compile_limits", jobs.DefaultCompileLimits(), p.CompileLimits.Or(p.Ceilings()))
 	if err := errors.Join(limitsErr, compileErr, p.Folders.apply(&job)); err != nil {
 		return job, err
+	}
+	if job.Workspace && p.Workspace.Disabled {
+		return job, jobs.Invalid("workspace", "the policy disables workspaces")
 	}
 	return job, p.admitTests(&job)
 }

@@ -6,6 +6,7 @@
 package backlog
 
 import (
+	"container/list"
 	"iter"
 	"maps"
 	"time"
@@ -28,8 +29,8 @@ type Group struct {
 	SessionCap, TenantCap int64
 }
 
-// Job is an unfinished job. It is parked, waiting, or out: released into a lane,
-// and perhaps claimed by a worker. Only the [Backlog] changes it.
+// Job is an unfinished job. It is parked, behind another, waiting, or out: released
+// into a lane, and perhaps claimed by a worker. Only the [Backlog] changes it.
 type Job struct {
 	Origin    uint64
 	ID        string
@@ -38,6 +39,10 @@ type Job struct {
 	Deadline  time.Time // the latest start
 	Room      int64     // bytes kept free for its result
 
+	// Ordered is set if the job runs only once the earlier ordered jobs of its session
+	// have finished.
+	Ordered bool
+
 	// Parked is set while the job may not run. It then has no turn, and counts
 	// against no cap and no lane.
 	Parked bool
@@ -45,8 +50,10 @@ type Job struct {
 	Lane   string // empty if it is waiting, or if another dispatcher released it
 	Holder string // the worker that has claimed it
 
-	turn   *node // nil unless it is waiting
-	weight int64 // slots that it counts for while it is out
+	order  *list.Element // nil unless it is ordered
+	behind bool          // it would be waiting, but for an earlier ordered job
+	turn   *node         // nil unless it is waiting
+	weight int64         // slots that it counts for while it is out
 }
 
 // Key returns the job's name in the queue.
@@ -56,6 +63,7 @@ func (j *Job) Key() queue.Key { return queue.Key{Tenant: j.Group.Value().Tenant,
 type Backlog struct {
 	all, out map[uint64]*Job
 	waiting  turns
+	order    order
 	room     int64
 
 	lanes  []Lane
@@ -71,7 +79,7 @@ type owner struct{ tenant, session string }
 func New() *Backlog {
 	return &Backlog{
 		all: map[uint64]*Job{}, out: map[uint64]*Job{}, waiting: turns{branches: map[place]*node{}},
-		loads: map[string]load{}, active: map[owner]int64{},
+		loads: map[string]load{}, active: map[owner]int64{}, order: order{},
 	}
 }
 
@@ -94,15 +102,15 @@ func (b *Backlog) Out() iter.Seq[*Job] { return maps.Values(b.out) }
 func (b *Backlog) Add(job *Job) {
 	b.all[job.Origin] = job
 	b.room += job.Room
-	if !job.Parked {
-		b.waiting.add(job, false)
+	if b.order.add(job); !job.Parked {
+		b.wait(job, false)
 	}
 }
 
 // Unpark makes a parked job wait, with a new latest start.
 func (b *Backlog) Unpark(job *Job, deadline time.Time) {
 	job.Parked, job.Deadline = false, deadline
-	b.waiting.add(job, false)
+	b.wait(job, false)
 }
 
 // Remove forgets a job that has finished.
@@ -110,6 +118,9 @@ func (b *Backlog) Remove(job *Job) {
 	b.detach(job)
 	delete(b.all, job.Origin)
 	b.room -= job.Room
+	if next := b.order.remove(job); next != nil && next.behind {
+		b.wait(next, false)
+	}
 }
 
 // Place records that a job that is not parked is out: in a lane, and with a holder or without.
@@ -124,7 +135,7 @@ func (b *Backlog) Place(job *Job, lane, holder string) {
 func (b *Backlog) Requeue(job *Job) {
 	b.detach(job)
 	job.Lane, job.Holder = "", ""
-	b.waiting.add(job, true)
+	b.wait(job, true)
 }
 
 // Next places the job whose turn it is in a lane, and returns it. It returns nil
@@ -174,7 +185,8 @@ func (b *Backlog) head(line *node) *Job {
 func (b *Backlog) atCap(who owner, limit int64) bool { return limit > 0 && b.active[who] >= limit }
 
 func (b *Backlog) detach(job *Job) {
-	if job.Parked {
+	if job.Parked || job.behind {
+		job.behind = false
 		return
 	}
 	if job.turn != nil {

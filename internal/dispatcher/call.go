@@ -96,11 +96,16 @@ func (c *call) readJSON() ([]byte, error) {
 	if kind, _, _ := mime.ParseMediaType(c.Header.Get("Content-Type")); kind != "application/json" {
 		return nil, refuse(http.StatusUnsupportedMediaType, "Content-Type: must be application/json")
 	}
+	return c.readBody(jobs.MaxRequestBytes)
+}
+
+// readBody is [call.readJSON] for any body of up to most bytes.
+func (c *call) readBody(most int64) ([]byte, error) {
 	tooLarge := func() error {
-		return refuse(http.StatusRequestEntityTooLarge, "body: is larger than the limit of %d bytes", jobs.MaxRequestBytes)
+		return refuse(http.StatusRequestEntityTooLarge, "body: is larger than the limit of %d bytes", most)
 	}
 	size := c.ContentLength
-	if size > jobs.MaxRequestBytes {
+	if size > most {
 		return nil, tooLarge()
 	}
 	// Only a client that has sent something gets to hold any room.
@@ -108,7 +113,7 @@ func (c *call) readJSON() ([]byte, error) {
 	_, err := body.ReadFrom(io.LimitReader(c.Body, freeBytes+1))
 	if err == nil && body.Len() > freeBytes {
 		if size < 0 {
-			size = jobs.MaxRequestBytes
+			size = most
 		}
 		err = c.hold(size)
 		c.readBy(transferDeadline(size)) // a refusal reads the body too
@@ -116,14 +121,14 @@ func (c *call) readJSON() ([]byte, error) {
 			return nil, err
 		}
 		body.Grow(int(max(c.ContentLength, 0)))
-		_, err = body.ReadFrom(io.LimitReader(c.Body, jobs.MaxRequestBytes+1-int64(body.Len())))
+		_, err = body.ReadFrom(io.LimitReader(c.Body, most+1-int64(body.Len())))
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, refuse(http.StatusRequestTimeout, "body: arrived too slowly")
 	case err != nil:
 		return nil, refuse(http.StatusBadRequest, "body: was cut short")
-	case body.Len() > jobs.MaxRequestBytes:
+	case int64(body.Len()) > most:
 		return nil, tooLarge()
 	}
 	c.readBy(time.Time{}) // or it would end a wait for the result

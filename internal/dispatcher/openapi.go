@@ -65,7 +65,9 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 			},
 		},
 	}
-	if r.in != nil {
+	if r.in == reflect.TypeFor[rawBody]() {
+		op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{"application/octet-stream": {}}}
+	} else if r.in != nil {
 		op.RequestBody = &huma.RequestBody{Required: r.in != reflect.TypeFor[api.Decision](), Content: content("application/json", r.in)}
 	}
 	if r.in == reflect.TypeFor[jobs.Job]() {

@@ -58,6 +58,9 @@ func asRefusal(err error) *refusal {
 	if full, ok := errors.AsType[*scheduler.FullError](err); ok {
 		return refuse(http.StatusServiceUnavailable, "%v", full).after(time.Second)
 	}
+	if errors.Is(err, queue.ErrShareFull) {
+		return refuse(http.StatusTooManyRequests, "%v", queue.ErrShareFull)
+	}
 	for _, passing := range []error{errNoQuotas, queue.ErrBlobsFull, queue.ErrFull, queue.ErrUnavailable} {
 		if errors.Is(err, passing) {
 			return refuse(http.StatusServiceUnavailable, "%v%s", passing, sameID).after(time.Second)

@@ -120,7 +120,7 @@ func (d *Dispatcher) result(c *call, job *queue.Job) (*jobs.Result, error) {
 	defer cancel()
 	result, err := job.Result(ctx)
 	if err == nil && result.Status == jobs.Queued {
-		result.Reason = cmp.Or(d.scheduler.Obstacle(queue.NeedOf(job.Request)), result.Reason)
+		result.Reason = cmp.Or(d.scheduler.Obstacle(queue.NeedOf(job.Request)), d.scheduler.Behind(job.Last.Origin), result.Reason)
 	}
 	return result, err
 }

@@ -55,8 +55,9 @@ func TestStoredCasesAreChecked(t *testing.T) {
 	put(`{"tests": [{"input": "1"}]}`).expect(t, 422, "tests[0].input: unknown field")
 	put(`{"tests": [{"stdin": "1", "stdin_base64": "MQ=="}]}`).expect(t, 422, "tests[0].stdin_base64")
 	put(sized("a", 1<<20)).expect(t, 413, "too large to store")
-	put(sized("a", 600<<10)).expect(t, 200, `"id"`)
-	put(sized("b", 600<<10)).expect(t, 503, "a quarter of --max-storage")
-	b.post(`{"code": "x", "session": "full", `+sized("b", 600<<10)[1:]).expect(t, 503, "a quarter of --max-storage")
+	put(sized("a", 300<<10)).expect(t, 200, `"id"`)
+	put(sized("b", 300<<10)).expect(t, 429, "its share")
+	b.post(`{"code": "x", "session": "full", `+sized("b", 300<<10)[1:]).expect(t, 429, "its share")
+	a.do("POST", "/v1/test-sets", sized("b", 300<<10)).expect(t, 200, `"id"`)
 	equal(t, "jobs counted", b.used("full", "jobs"), 0)
 }

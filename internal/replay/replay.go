@@ -92,6 +92,9 @@ func Prepare(ctx context.Context, fleet *client.Client, id string, options Optio
 		return nil, fmt.Errorf("read the code and inputs of job %s: %w", id, err)
 	}
 	r.Job = r.repeat(*submitted)
+	if err := r.restoreWorkspace(ctx); err != nil {
+		return nil, err
+	}
 	return r, r.restoreFixtures(ctx)
 }
 

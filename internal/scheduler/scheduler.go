@@ -173,7 +173,7 @@ func (s *Scheduler) add(record *queue.Record) {
 	request := record.Request
 	job := &backlog.Job{
 		Origin: record.Origin, ID: record.Job, Submitted: request.Time, Room: queue.RoomFor(request),
-		Deadline: s.latestStart(request),
+		Deadline: s.latestStart(request), Ordered: request.Workspace != nil,
 		Group: unique.Make(backlog.Group{
 			Tenant: record.Tenant, Session: record.Session, Priority: request.Priority, Need: queue.NeedOf(request),
 			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,
@@ -240,6 +240,16 @@ func (s *Scheduler) Standing(submitted *queue.Record) (status jobs.Status, worke
 	default:
 		return jobs.Queued, ""
 	}
+}
+
+// Behind says which job of its session a job waits for, and is empty if none.
+func (s *Scheduler) Behind(origin uint64) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if job := s.backlog.Get(origin); job != nil && s.backlog.Awaited(job) != nil {
+		return "it waits for job " + s.backlog.Awaited(job).ID + ", which is before it in line for the session's workspace"
+	}
+	return ""
 }
 
 // Depth is the unfinished jobs of one kind.

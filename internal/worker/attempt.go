@@ -93,16 +93,19 @@ func (t *turn) execute(ctx context.Context, job *queue.Job) (*jobs.Result, error
 	tap, hide := t.claims.expose(job.Last)
 	defer hide()
 	with := executor.Surroundings{Tap: tap}
-	began := time.Now()
-	var result *jobs.Result
-	if job.Request.Network != nil {
-		result, err = t.runProxied(ctx, job, program, with, mocks, span)
-	} else {
-		result, err = t.cfg.Runner.RunWith(ctx, program, with)
-	}
-	if err == nil && outOfWallTime(result, program) && t.pulse.stalledSince(began) {
-		result.Status, result.Reason, err = "", "", errStalled
-	}
+	result, err := t.inWorkspace(ctx, job, program, func(workspace *executor.Workspace) (result *jobs.Result, err error) {
+		with.Workspace = workspace
+		began := time.Now()
+		if job.Request.Network != nil {
+			result, err = t.runProxied(ctx, job, program, with, mocks, span)
+		} else {
+			result, err = t.cfg.Runner.RunWith(ctx, program, with)
+		}
+		if err == nil && outOfWallTime(result, program) && t.pulse.stalledSince(began) {
+			result.Status, result.Reason, err = "", "", errStalled
+		}
+		return result, err
+	})
 	result.Sandbox.Worker = t.cfg.Name
 	span.Report(result)
 	span.End(err)
@@ -175,6 +178,8 @@ func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
 		return job.Fault(ctx, "worker "+t.cfg.Name+" was paused while the program ran", progress)
 	case errors.Is(runErr, executor.ErrStarved):
 		return job.Fault(ctx, "worker "+t.cfg.Name+" had too little CPU for the program", progress)
+	case errors.Is(runErr, errWorkspace):
+		return job.Fault(ctx, "worker "+t.cfg.Name+" could not read or save the session's workspace; its log has the cause", progress)
 	case errors.Is(runErr, errProxy):
 		return job.Fault(ctx, "the proxy on worker "+t.cfg.Name+" failed; its log has the cause", progress)
 	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost), errors.Is(runErr, errCancelled):

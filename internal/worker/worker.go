@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/internal/snapshot"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/policy/egress"
@@ -45,17 +46,18 @@ type Config struct {
 
 // Worker runs jobs on one node.
 type Worker struct {
-	cfg      Config
-	info     executor.Info
-	offer    queue.Offer
-	gateway  *egress.Gateway
-	capacity *capacity
-	health   *health
-	claims   claims
-	pulse    pulse
-	changed  chan struct{} // the heartbeat has news
-	joined   atomic.Bool
-	draining atomic.Bool
+	cfg        Config
+	info       executor.Info
+	offer      queue.Offer
+	gateway    *egress.Gateway
+	capacity   *capacity
+	workspaces *snapshot.Store
+	health     *health
+	claims     claims
+	pulse      pulse
+	changed    chan struct{} // the heartbeat has news
+	joined     atomic.Bool
+	draining   atomic.Bool
 }
 
 // New returns a worker that does nothing until it is run.
@@ -82,7 +84,7 @@ func New(cfg Config) (*Worker, error) {
 		return nil, err
 	}
 	w := &Worker{
-		cfg: cfg, info: info, gateway: gateway, changed: make(chan struct{}, 1),
+		cfg: cfg, info: info, gateway: gateway, workspaces: snapshot.NewStore(cfg.Queue), changed: make(chan struct{}, 1),
 		offer:    queue.Offer{Isolation: info.Isolation, Languages: info.Languages, CPUs: info.CPUs, MemoryMB: largest},
 		capacity: newCapacity(cfg.Slots, total, reserved(jobs.DefaultLimits(), info.OverheadMB)),
 	}

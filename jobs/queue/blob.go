@@ -29,9 +29,9 @@ var (
 	// ErrNoBlob means that the tenant has no such blob. It is an [ErrNotFound] too.
 	ErrNoBlob error = kindOf{ErrNotFound, "no such blob"}
 	// ErrBlobsFull means that there is no room for a new blob. It is an [ErrFull] too.
-	ErrBlobsFull error = kindOf{ErrFull, "the store of test sets and fixtures, a quarter of --max-storage, is full until older ones pass the retention"}
-	// ErrBlobTooLarge means that content is over [MaxBlobBytes], or more than an empty
-	// store would take.
+	ErrBlobsFull error = kindOf{ErrFull, "the store of files, test sets and fixtures, a quarter of --max-storage, is full until older ones pass the retention"}
+	// ErrBlobTooLarge means that content is over [MaxBlobBytes], or more than one
+	// tenant could put in an empty store.
 	ErrBlobTooLarge = errors.New("too large to store")
 )
 
@@ -68,8 +68,10 @@ func (b Blob) subject(last string) string {
 }
 
 type blobHead struct {
-	Whole bool  `cbor:"1,keyasint"`
-	Size  int64 `cbor:"2,keyasint"`
+	Whole     bool       `cbor:"1,keyasint"`
+	Size      int64      `cbor:"2,keyasint"`
+	Charged   int64      `cbor:"3,keyasint,omitempty"` // to the tenant's account
+	Workspace *Workspace `cbor:"4,keyasint,omitempty"`
 
 	seq  uint64 // zero if there is no head
 	used time.Time
@@ -95,22 +97,20 @@ func (q *Queue) putBlob(ctx context.Context, blob Blob, content []byte) error {
 		if err != nil || head.Whole {
 			return err
 		}
-		if err := q.upload(ctx, blob, head.seq, content); !errors.Is(err, ErrSuperseded) {
+		if err := q.upload(ctx, blob, head, content); !errors.Is(err, ErrSuperseded) {
 			return err
 		}
 	}
 }
 
-// upload writes a blob whose head is at a sequence, and is not whole. Two nodes
+// upload writes a blob whose head was read, and is not whole. Two nodes
 // that do so together write the same parts, and the stream keeps one of each.
-func (q *Queue) upload(ctx context.Context, blob Blob, after uint64, content []byte) error {
+func (q *Queue) upload(ctx context.Context, blob Blob, old blobHead, content []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, BlobGrace/2)
 	defer cancel()
 	size := int64(len(content))
-	if err := q.roomForBlob(ctx, size); err != nil {
-		return err
-	}
-	if _, err := q.setHead(ctx, blob.subject(headToken), blobHead{}, jetstream.WithExpectLastSequencePerSubject(after)); err != nil {
+	head, err := q.claim(ctx, blob.subject(headToken), old, blobHead{}, size)
+	if err != nil {
 		return err
 	}
 	for i, part := range slices.Collect(slices.Chunk(content, chunkSize)) {
@@ -118,24 +118,9 @@ func (q *Queue) upload(ctx context.Context, blob Blob, after uint64, content []b
 			return err
 		}
 	}
-	_, err := q.setHead(ctx, blob.subject(headToken), blobHead{Whole: true, Size: size})
+	head.Whole, head.Size = true, size
+	_, err = q.setHead(ctx, blob.subject(headToken), head)
 	return err
-}
-
-// roomForBlob keeps a twentieth back, for heads and for other nodes' uploads.
-func (q *Queue) roomForBlob(ctx context.Context, size int64) error {
-	used, most, err := q.BlobStorage(ctx)
-	most -= most / 20
-	switch largest := min(most, MaxBlobBytes); {
-	case err != nil:
-		return err
-	case size > largest:
-		return fmt.Errorf("%w: %d bytes, and the most is %d", ErrBlobTooLarge, size, largest)
-	case used+size > most:
-		return ErrBlobsFull
-	default:
-		return nil
-	}
 }
 
 // BlobStorage returns the bytes that all blobs take, and the most that they may.
@@ -197,36 +182,49 @@ func (q *Queue) PruneBlobs(ctx context.Context, before time.Time) error {
 		} else if err != nil || !oldest.Time.Before(before.Add(-BlobGrace)) {
 			return err
 		}
-		if err := q.dropBlob(ctx, oldest.Subject, oldest.Sequence); err != nil && !errors.Is(err, ErrSuperseded) {
+		head, err := parseHead(oldest)
+		if err != nil {
+			return err
+		}
+		if err := q.dropBlob(ctx, oldest.Subject, head); err != nil && !errors.Is(err, ErrSuperseded) {
 			return err
 		}
 		from = oldest.Sequence + 1
 	}
 }
 
-// dropBlob withdraws a head that is still at seq, and purges what came before.
+// dropBlob withdraws a head that is still as it was read, and purges what came before.
 // An upload that follows is later in the stream, and stays.
-func (q *Queue) dropBlob(ctx context.Context, head string, seq uint64) error {
-	last, err := q.setHead(ctx, head, blobHead{}, jetstream.WithExpectLastSequencePerSubject(seq))
+func (q *Queue) dropBlob(ctx context.Context, subject string, head blobHead) error {
+	last, err := q.setHead(ctx, subject, blobHead{}, jetstream.WithExpectLastSequencePerSubject(head.seq))
 	if errors.Is(err, ErrFull) { // then no use can be recorded either
-		last = seq
+		last = head.seq
 	} else if err != nil {
 		return err
 	}
-	return retry(ctx, "drop a blob", func(ctx context.Context) error {
-		return q.blobs.Purge(ctx, jetstream.WithPurgeSubject(strings.TrimSuffix(head, headToken)+"*"), jetstream.WithPurgeSequence(last+1))
+	err = retry(ctx, "drop a blob", func(ctx context.Context) error {
+		return q.blobs.Purge(ctx, jetstream.WithPurgeSubject(strings.TrimSuffix(subject, headToken)+"*"), jetstream.WithPurgeSequence(last+1))
 	})
+	return errors.Join(err, q.refund(ctx, tenantOf(subject), head.Charged))
 }
 
 // head returns a head that is not whole in place of a missing or unreadable one,
 // so that storing the content again mends it.
 func (q *Queue) head(ctx context.Context, blob Blob) (blobHead, error) {
-	msg, err := q.lastBlobMessage(ctx, blob.subject(headToken))
+	return q.headAt(ctx, blob.subject(headToken))
+}
+
+func (q *Queue) headAt(ctx context.Context, subject string) (blobHead, error) {
+	msg, err := q.lastBlobMessage(ctx, subject)
 	if errors.Is(err, ErrNotFound) {
 		return blobHead{}, nil
 	} else if err != nil {
 		return blobHead{}, err
 	}
+	return parseHead(msg)
+}
+
+func parseHead(msg *jetstream.RawStreamMsg) (blobHead, error) {
 	head := blobHead{seq: msg.Sequence, used: msg.Time}
 	switch err := decode(msg.Data, &head); {
 	case errors.Is(err, ErrNewerFormat):

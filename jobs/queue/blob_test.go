@@ -87,18 +87,21 @@ func TestBlobThatChangedIsNotReturned(t *testing.T) {
 
 func TestBlobsAreBounded(t *testing.T) {
 	d, _, _ := fleet(t, Layout{MaxBytes: 8 << 20})
-	ctx, first := t.Context(), noise(1, 1<<20)
+	ctx, first := t.Context(), noise(1, 900<<10)
 	_, err := d.PutBlob(ctx, "t", noise(0, 2<<20))
 	wantError(t, "more than the store", err, ErrBlobTooLarge)
 	must(d.PutBlob(ctx, "t", first))
-	_, err = d.PutBlob(ctx, "t", noise(2, 1<<20))
+	_, err = d.PutBlob(ctx, "t", noise(2, 200<<10))
+	wantError(t, "more than the tenant's share", err, ErrShareFull)
+	must(d.PutBlob(ctx, "another", noise(2, 200<<10)))
+	_, err = d.PutBlob(ctx, "a third", first)
 	wantError(t, "more than is left", err, ErrBlobsFull)
 	must(d.PutBlob(ctx, "t", first))
 	wantError(t, "shrinking the store", d.Provision(ctx, Layout{MaxBytes: 2 << 20}), ErrFull)
 	must(d.GetBlob(ctx, BlobOf("t", first)))
 
 	check(t, d.PruneBlobs(ctx, time.Now().Add(BlobGrace)))
-	must(d.PutBlob(ctx, "t", noise(2, 1<<20)))
+	must(d.PutBlob(ctx, "t", noise(2, 900<<10)))
 }
 
 func TestBlobsGoWhenUnused(t *testing.T) {
@@ -114,7 +117,7 @@ func TestBlobsGoWhenUnused(t *testing.T) {
 
 	check(t, d.PruneBlobs(ctx, then))
 	must(d.GetBlob(ctx, unused)) // within its grace
-	wantError(t, "dropping what was just used", d.dropBlob(ctx, used.subject(headToken), stale.seq), ErrSuperseded)
+	wantError(t, "dropping what was just used", d.dropBlob(ctx, used.subject(headToken), stale), ErrSuperseded)
 	check(t, d.PruneBlobs(ctx, then.Add(BlobGrace)))
 	must(d.GetBlob(ctx, used))
 	_, err := d.KeepBlob(ctx, unused)

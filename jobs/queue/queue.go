@@ -70,6 +70,7 @@ type Queue struct {
 	scans chan struct{} // bounds the consumers that scans hold
 
 	transfers  *transfers
+	charging   *transfers // by tenant
 	testSets   *blobCache[[]jobs.Test]
 	fixtures   *blobCache[*policy.Fixtures]
 	renewAfter time.Duration // of a blob's head
@@ -80,7 +81,7 @@ type Queue struct {
 func Connect(cfg Config) (*Queue, error) {
 	q := &Queue{
 		signer: cfg.Signer, logger: cfg.Logger, scans: make(chan struct{}, maxScans),
-		transfers: newTransfers(), renewAfter: renewAfter,
+		transfers: newTransfers(), charging: newTransfers(), renewAfter: renewAfter,
 		testSets: newBlobCache[[]jobs.Test](maxCachedTests), fixtures: newBlobCache[*policy.Fixtures](maxCachedFixtures),
 	}
 	conn, err := nats.Connect(cfg.URL, append(q.options(cfg), cfg.Options...)...)

@@ -36,6 +36,9 @@ func RoomFor(request *audit.Request) int64 {
 	if request.Guard != nil {
 		room += 16 * recordOverhead // an approval, and the reasons
 	}
+	if request.Workspace != nil {
+		room += 2 * jobs.MaxUnsaved * recordOverhead
+	}
 	if request.Collects {
 		room += request.Limits.CollectBytes
 	}
@@ -64,7 +67,10 @@ func (j *Job) finish(ctx context.Context, result *jobs.Result, actor string) err
 	}
 	outcome := &audit.Outcome{
 		Status: result.Status, ExitCode: result.ExitCode, Signal: result.Signal, Passed: result.Passed,
-		Usage: result.Usage, Sandbox: result.Sandbox, Unenforced: result.Unenforced,
+		Usage: result.Usage, Sandbox: result.Sandbox, Unenforced: result.Unenforced, Workspace: result.Workspace,
+	}
+	if j.Request.Workspace != nil && result.Workspace == nil {
+		outcome.Workspace = &jobs.Saved{Reason: "the program did not run to its end"}
 	}
 	if result.Compile != nil {
 		outcome.Compiling = result.Compile.Usage
@@ -99,7 +105,7 @@ func (j *Job) Summary() *jobs.Result {
 	if j.Final() {
 		result.Status, result.ExitCode, result.Signal = last.Outcome.Status, last.Outcome.ExitCode, last.Outcome.Signal
 		result.Usage, result.Sandbox, result.Unenforced = last.Outcome.Usage, last.Outcome.Sandbox, last.Outcome.Unenforced
-		result.Passed = last.Outcome.Passed
+		result.Passed, result.Workspace = last.Outcome.Passed, last.Outcome.Workspace
 		return result
 	}
 	switch {

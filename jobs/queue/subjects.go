@@ -12,6 +12,8 @@ import (
 //	mayfly.job.TENANT.ID.SESSION.TYPE   a record of the log
 //	mayfly.chunk.ROLE                   part of a payload too large for its record
 //	mayfly.blob.TENANT.DIGEST.N, .head  a part of a blob, and its size and last use
+//	mayfly.blob.TENANT.sessionNAME.head which snapshot a session has
+//	mayfly.blob.TENANT.account.bytes    what a tenant's blobs take
 //	mayfly.fixtures.SESSION             which blob holds a session's fixtures
 //	mayfly.lane.LANE.ORIGIN             a ticket
 //	mayfly.state.checkpoint             where the oldest unfinished job starts

@@ -83,6 +83,8 @@ type Request struct {
 	Writable []string `json:"writable,omitzero" required:"false" doc:"The folders that the program can write; all three when left out."`
 	NoExec   bool     `json:"noexec,omitzero" required:"false" doc:"Whether files in those three folders cannot be executed."`
 
+	Workspace *WorkspaceLimits `json:"workspace,omitempty" doc:"The bounds of the session's files, if the job uses them."`
+
 	Network *policy.Network `json:"network,omitempty" doc:"What the job can reach, if it has a proxy."`
 
 	Fixtures   string `json:"fixtures_sha256,omitempty" doc:"Digest of the session's fixtures, if it had any."`
@@ -99,6 +101,15 @@ type Request struct {
 	TraceParent string          `json:"traceparent,omitempty"`
 	TraceState  string          `json:"tracestate,omitempty"`
 }
+
+// WorkspaceLimits is what a policy allows a session's files.
+type WorkspaceLimits struct {
+	MaxBytes int64 `json:"max_bytes"`
+	IdleMS   int64 `json:"idle_ms"`
+}
+
+// Idle returns how long the files outlast their latest use.
+func (w WorkspaceLimits) Idle() time.Duration { return time.Duration(w.IdleMS) * time.Millisecond }
 
 // Largest returns the most that any step of the job may take of a node.
 func (r *Request) Largest() jobs.Limits {
@@ -122,4 +133,5 @@ type Outcome struct {
 	Compiling  jobs.Usage   `json:"compile_usage,omitzero" required:"false"`
 	Sandbox    jobs.Sandbox `json:"sandbox,omitzero" required:"false"`
 	Unenforced []string     `json:"unenforced,omitempty"`
+	Workspace  *jobs.Saved  `json:"workspace,omitempty"`
 }

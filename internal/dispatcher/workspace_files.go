@@ -1,0 +1,139 @@
+package dispatcher
+
+import (
+	"context"
+	"io/fs"
+	"net/http"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/internal/snapshot"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/policy"
+)
+
+// rawBody stands for a request's body that is not JSON.
+type rawBody []byte
+
+// workspaceFile returns the session and the path that a call names.
+func (d *Dispatcher) workspaceFile(c *call) (*workspace, string, error) {
+	path, err := jobs.CleanPath("path", c.PathValue("path"))
+	switch {
+	case err != nil:
+		return nil, "", err
+	case !utf8.ValidString(path):
+		return nil, "", jobs.Invalid("path", "is not UTF-8")
+	case strings.Count(path, "/") >= jobs.MaxWorkspaceDepth:
+		return nil, "", jobs.Invalid("path", "is more than %d folders deep", jobs.MaxWorkspaceDepth)
+	}
+	w, err := d.workspace(c)
+	return w, path, err
+}
+
+// transferContext bounds the call's next dealings with the queue, which move size bytes.
+func (c *call) transferContext(size int64) (context.Context, context.CancelFunc) {
+	return context.WithDeadline(c.Context(), transferDeadline(size))
+}
+
+func (d *Dispatcher) getFile(c *call) (http.Handler, error) {
+	w, path, err := d.workspaceFile(c)
+	if err != nil {
+		return nil, err
+	}
+	entry, found := w.Find(path)
+	switch {
+	case !found:
+		return nil, refuse(http.StatusNotFound, "path: the workspace has no file %q", path)
+	case entry.Mode.IsDir():
+		return nil, refuse(http.StatusConflict, "path: %q is a folder", path)
+	case !entry.Mode.IsRegular():
+		return nil, refuse(http.StatusConflict, "path: %q is a link to %.200q, and links are never followed", path, entry.Target)
+	}
+	if err := c.hold(entry.Size); err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.transferContext(entry.Size)
+	defer cancel()
+	files, err := w.Read(ctx, entry)
+	if err != nil {
+		return nil, aboutWorkspace(err)
+	}
+	return attachment{path, jobs.NewResultFile(path, files[0].Content).MediaType, files[0].Content}, nil
+}
+
+func (d *Dispatcher) putFile(c *call) (*api.Workspace, error) {
+	mode, err := c.mode()
+	if err != nil {
+		return nil, err
+	}
+	w, path, err := d.workspaceFile(c)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.mayGrow(); err != nil {
+		return nil, err
+	}
+	content, err := c.readBody(w.limits.MaxBytes)
+	if err != nil {
+		return nil, err
+	}
+	if err := screenFile(c.Context(), w.rules.Guard, path, content); err != nil {
+		return nil, err
+	}
+	// Blobs share a disk with the log, and must leave it the room kept for results.
+	place, size := queue.Key{Tenant: c.tenant, ID: jobs.NewID()}, int64(len(content))
+	if err := d.scheduler.Reserve(place, size); err != nil {
+		return nil, err
+	}
+	defer d.scheduler.Unreserve(place)
+	ctx, cancel := c.transferContext(size)
+	defer cancel()
+	state, err := w.Put(ctx, snapshot.File{Path: path, Mode: mode, Content: content}, w.limits)
+	if err != nil {
+		return nil, aboutWorkspace(err)
+	}
+	d.logChange(c, "uploaded a file", "path", path, "snapshot", state.ID)
+	return outline(state), nil
+}
+
+// mode returns the permissions that the query asks for, or zero.
+func (c *call) mode() (fs.FileMode, error) {
+	text := c.URL.Query().Get("mode")
+	mode, err := strconv.ParseUint(text, 8, 9)
+	if text != "" && (err != nil || mode == 0) {
+		return 0, jobs.Invalid("mode", "must be permissions in octal, from 0001 to 0777")
+	}
+	return fs.FileMode(mode), nil
+}
+
+// screenFile refuses an upload that would be blocked or held as one of a job's files.
+func screenFile(ctx context.Context, guard policy.Guard, path string, content []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, screenTimeout)
+	defer cancel()
+	switch ruling := guard.Screen(ctx, &jobs.Job{Files: []jobs.File{{Path: path, ContentBase64: content}}}); {
+	case ruling.Blocks():
+		return refuse(http.StatusForbidden, "%s", ruling.Reason)
+	case ruling.Holds():
+		return refuse(http.StatusForbidden, "%s; an upload cannot wait for that, so send it in a job's files", ruling.Reason)
+	default:
+		return nil
+	}
+}
+
+func (d *Dispatcher) deleteFile(c *call) (*api.Workspace, error) {
+	w, path, err := d.workspaceFile(c)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	state, err := w.Remove(ctx, path, w.limits)
+	if err != nil {
+		return nil, aboutWorkspace(err)
+	}
+	d.logChange(c, "deleted a file", "path", path, "snapshot", state.ID)
+	return outline(state), nil
+}

@@ -1,0 +1,130 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+const (
+	// MaxSnapshots is how many of its latest snapshots a workspace remembers.
+	MaxSnapshots = 100
+	// workspaceBytes is about what a [Workspace] takes with that many.
+	workspaceBytes = 8 << 10
+)
+
+// ErrUndecided means that a job has offered a snapshot, and its result is not stored yet.
+var ErrUndecided = errors.New("a job is saving the workspace")
+
+// Workspace says which snapshot a session has, as one node read it. It is kept as the head
+// of a blob that has no parts, so it is charged and pruned like one. Writing it is
+// [ErrSuperseded] if someone else has since it was read.
+//
+// A job's snapshot must become the session's exactly when the job's result is stored,
+// and the two are in different streams. So the worker first writes an offer here, and the
+// job's chain decides: every reader looks whether it ends in a result with that snapshot,
+// has gone another way, or still stands where it stood. In the last case nobody else writes.
+type Workspace struct {
+	// Epoch is new when the workspace is made again after a deletion or an expiry.
+	Epoch     string    `cbor:"1,keyasint"`
+	Snapshots []string  `cbor:"2,keyasint"` // oldest first
+	Expires   time.Time `cbor:"3,keyasint"` // zero if the session has no workspace
+	Policy    string    `cbor:"4,keyasint"` // of its latest job
+	Offer     *offer    `cbor:"5,keyasint,omitempty"`
+
+	subject string
+	read    blobHead
+}
+
+type offer struct {
+	Job      string `cbor:"1,keyasint"`
+	At       uint64 `cbor:"2,keyasint"` // where its chain ended
+	Index    int    `cbor:"3,keyasint"` // of that record in its trail
+	Snapshot string `cbor:"4,keyasint"`
+}
+
+// Snapshot returns the id of the session's snapshot, which is empty if it has none.
+func (w *Workspace) Snapshot() string {
+	if len(w.Snapshots) == 0 {
+		return ""
+	}
+	return w.Snapshots[len(w.Snapshots)-1]
+}
+
+// Advance makes a snapshot the latest.
+func (w *Workspace) Advance(snapshot string) {
+	w.Snapshots = append(slices.DeleteFunc(w.Snapshots, func(id string) bool { return id == snapshot }), snapshot)
+	w.Snapshots = w.Snapshots[max(0, len(w.Snapshots)-MaxSnapshots):]
+}
+
+// workspaceSubject has a name that is no valid digest, so no [Blob] can reach it.
+func workspaceSubject(tenant, session string) string {
+	return Blob{tenant, "session" + token(session)}.subject(headToken)
+}
+
+// Workspace returns a session's workspace, or a new one that is not stored yet.
+func (q *Queue) Workspace(ctx context.Context, tenant, session string) (*Workspace, error) {
+	subject := workspaceSubject(tenant, session)
+	head, err := q.headAt(ctx, subject)
+	if err != nil {
+		return nil, err
+	}
+	w := head.Workspace
+	if w == nil || !time.Now().Before(w.Expires) {
+		w = &Workspace{Epoch: jobs.NewID()}
+	}
+	if w.subject, w.read = subject, head; w.Offer == nil {
+		return w, nil
+	}
+	switch last, err := q.Last(ctx, Key{tenant, w.Offer.Job}); {
+	case err != nil && !errors.Is(err, ErrNotFound):
+		return nil, err
+	case err == nil && last.Seq == w.Offer.At:
+		return w, nil
+	case err == nil && w.Offer.takenBy(last):
+		w.Advance(w.Offer.Snapshot)
+	}
+	w.Offer = nil
+	return w, nil
+}
+
+func (o *offer) takenBy(last *Record) bool {
+	return last.Type == audit.Finished && last.Index == o.Index+1 &&
+		last.Outcome.Workspace != nil && last.Outcome.Workspace.Snapshot == o.Snapshot
+}
+
+// SetWorkspace stores a workspace that was read and changed, unless it is [ErrUndecided].
+func (q *Queue) SetWorkspace(ctx context.Context, w *Workspace) error {
+	if w.Offer != nil {
+		return ErrUndecided
+	}
+	return q.storeWorkspace(ctx, w)
+}
+
+// Offer is [Queue.SetWorkspace] with a snapshot that becomes the session's if the job's
+// next record is a result that names it.
+func (j *Job) Offer(ctx context.Context, w *Workspace, snapshot string) error {
+	if w.Offer != nil && w.Offer.At != j.Last.Seq {
+		return ErrUndecided
+	}
+	w.Offer = &offer{Job: j.Last.Job, At: j.Last.Seq, Index: j.Last.Index, Snapshot: snapshot}
+	return j.q.storeWorkspace(ctx, w)
+}
+
+func (q *Queue) storeWorkspace(ctx context.Context, w *Workspace) error {
+	_, err := q.claim(ctx, w.subject, w.read, blobHead{Workspace: w}, workspaceBytes)
+	return err
+}
+
+// DropWorkspace removes a workspace that was read, with any offer. Only dispatchers have
+// the right to.
+func (q *Queue) DropWorkspace(ctx context.Context, w *Workspace) error {
+	if w.read.seq == 0 {
+		return nil
+	}
+	return q.dropBlob(ctx, w.subject, w.read)
+}
