@@ -187,6 +187,22 @@ func TestARestartLosesNothingAndSpendsNoAttempt(t *testing.T) {
 	equal(t, "CPU charged", f.used("default", "cpu_ms"), 4*workertest.CPUMS)
 }
 
+func TestAShutdownDoesNotRepeatAnApprovedJob(t *testing.T) {
+	t.Parallel()
+	cfg := configured(t, "policies: {default: {approve: ["+hold+"]}}")
+	cfg.Data = t.TempDir()
+	f := start(t, cfg)
+	id := f.submit(jobs.Job{Code: hold})
+	must(f.client.Approve(t.Context(), id, ""))
+	f.Next(t)
+	if err := f.Close(); err != nil {
+		t.Fatal(err)
+	}
+	f = start(t, cfg)
+	equal(t, "trail", f.trail(id), "submitted approved started finished")
+	f.ends(id, jobs.FleetError, 1)
+}
+
 func TestADrainLetsJobsFinish(t *testing.T) {
 	t.Parallel()
 	cfg := oneSlot()

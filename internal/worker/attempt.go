@@ -172,6 +172,8 @@ func (t *turn) record(job *queue.Job, result *jobs.Result, runErr error) error {
 		return job.Finish(ctx, result)
 	case ok:
 		return job.Interrupt(ctx, string(notRun), progress)
+	case errors.Is(runErr, errDraining) && job.Request.HasEffects() && result.Sandbox.ID != "":
+		return job.Fault(ctx, "worker "+t.cfg.Name+" shut down while the program ran", progress)
 	case errors.Is(runErr, errDraining):
 		return job.Interrupt(ctx, "worker "+t.cfg.Name+" shut down", progress)
 	case errors.Is(runErr, errStalled):

@@ -111,6 +111,12 @@ type WorkspaceLimits struct {
 // Idle returns how long the files outlast their latest use.
 func (w WorkspaceLimits) Idle() time.Duration { return time.Duration(w.IdleMS) * time.Millisecond }
 
+// HasEffects reports whether the job needed approval or can use a credential. Every
+// run of such a job spends an attempt, since what it did may not be safe to repeat.
+func (r *Request) HasEffects() bool {
+	return r.Guard.Holds() || r.Network != nil && len(r.Network.Credentials) > 0
+}
+
 // Largest returns the most that any step of the job may take of a node.
 func (r *Request) Largest() jobs.Limits {
 	return jobs.Limits{CPUs: max(r.Limits.CPUs, r.CompileLimits.CPUs), MemoryMB: max(r.Limits.MemoryMB, r.CompileLimits.MemoryMB)}
