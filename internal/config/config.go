@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/internal/webhook"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
@@ -28,6 +29,8 @@ type Config struct {
 	// Credentials are read by workers, which alone decide where a secret may go.
 	Credentials map[string]policy.Credential
 	Audit       Audit
+	// Webhooks are those of a fleet that has no tenants.
+	Webhooks webhook.Rules
 
 	callers map[string]Caller // by the digest of their token
 }
@@ -39,6 +42,7 @@ type document struct {
 	Tenants     map[string]Tenant             `yaml:"tenants"`
 	Credentials map[string]policy.Credential  `yaml:"credentials"`
 	Audit       Audit                         `yaml:"audit"`
+	Webhooks    webhook.Rules                 `yaml:"webhooks"`
 }
 
 // Tenant is one customer of the fleet.
@@ -48,7 +52,8 @@ type Tenant struct {
 	Policies []string        `yaml:"policies"`
 	Quota    ratelimit.Quota `yaml:"quota"` // for all of its sessions together
 	// Fixtures lets it attach mocks, files and variables to its sessions.
-	Fixtures bool `yaml:"fixtures"`
+	Fixtures bool          `yaml:"fixtures"`
+	Webhooks webhook.Rules `yaml:"webhooks"`
 }
 
 // Audit says which keys the audit trail is checked against.
@@ -118,6 +123,7 @@ func (d document) overDefaults() *Config {
 		Tenants:     map[string]Tenant{},
 		Credentials: d.Credentials,
 		Audit:       d.Audit,
+		Webhooks:    d.Webhooks,
 	}
 	maps.Copy(cfg.Policies, d.Policies)
 	for name, tenant := range d.Tenants {

@@ -61,6 +61,7 @@ func (c *Config) validate() faults {
 		tenant := c.Tenants[name]
 		found.add(jobs.ValidateName("", name), "tenants", name)
 		found.add(policy.ValidateQuota(tenant.Quota), "tenants", name)
+		found.add(tenant.Webhooks.Validate(), "tenants", name, "webhooks")
 		for i, wanted := range tenant.Policies {
 			if _, known := c.Policies[wanted]; !known {
 				found.add(fmt.Errorf("there is no policy %q", wanted), "tenants", name, "policies", strconv.Itoa(i))
@@ -69,6 +70,10 @@ func (c *Config) validate() faults {
 		for i, token := range tenant.Tokens {
 			found.add(c.addCaller(name, token), "tenants", name, "tokens", strconv.Itoa(i))
 		}
+	}
+	found.add(c.Webhooks.Validate(), "webhooks")
+	if len(c.Tenants) > 0 && len(c.Webhooks.Allow) > 0 {
+		found.add(errors.New("is for a fleet without tenants; move it under each tenant, with secrets of its own"), "webhooks")
 	}
 	c.Audit.validate(&found)
 	return found

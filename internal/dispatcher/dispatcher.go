@@ -21,6 +21,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/scheduler"
 	"github.com/mayfly-fleet/mayfly/internal/snapshot"
+	"github.com/mayfly-fleet/mayfly/internal/webhook"
 	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 	"github.com/mayfly-fleet/mayfly/tracing"
@@ -58,6 +59,7 @@ type Config struct {
 type Dispatcher struct {
 	cfg       Config
 	scheduler *scheduler.Scheduler
+	sender    *webhook.Sender
 	metrics   *metrics
 	limits    *limits
 	watchers  watchers
@@ -93,6 +95,7 @@ func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
 		MaxQueued: cfg.MaxQueued, Retention: cfg.Retention, ClaimTTL: cfg.ClaimTTL,
 	})
 	d.metrics.watch(d.scheduler)
+	d.sender = d.newSender()
 	if d.storedMocks, err = lru.New[policyOfTenant, storedBlob](maxStoredMocks); err != nil {
 		return nil, err
 	}
@@ -155,6 +158,7 @@ func (d *Dispatcher) Serve(ctx context.Context, listener net.Listener) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.scheduler.Run(scheduling) })
 	group.Go(func() error { return d.listen(ctx, server, listener) })
+	group.Go(func() error { d.sender.Run(scheduling); return nil })
 	group.Go(func() error { d.attachments.Follow(scheduling); return nil })
 	if d.cfg.RulesPath != "" {
 		group.Go(func() error { config.Watch(ctx, d.cfg.RulesPath, d.cfg.Logger, d.setRules); return nil })

@@ -53,6 +53,7 @@ func (d *Dispatcher) enforce(ctx context.Context, job *queue.Job) {
 // only what it wrote.
 func (d *Dispatcher) observe(record *queue.Record) {
 	d.metrics.observe(record)
+	d.sender.Observe(record)
 	d.watchers.tell(record)
 	if record.Node == d.cfg.Name {
 		d.cfg.Tracer.Decision(d.stopping, &record.Event)

@@ -72,6 +72,7 @@ func (d *Dispatcher) routes() []route {
 		on("POST /v1/jobs/{id}/approve", "approveJob", "Let a held job run", d.approve).taking(api.Decision{}),
 		on("POST /v1/jobs/{id}/reject", "rejectJob", "End a held job as blocked", d.reject).taking(api.Decision{}),
 		on("GET /v1/jobs/{id}/files/{path...}", "getJobFile", "Get a file of a job's result", d.jobFile),
+		on("GET /v1/jobs/{id}/delivery", "getJobDelivery", "Get what has become of a job's callback", d.delivery),
 		on("GET /v1/jobs/{id}/request", "getJobRequest", "Get a job as it was accepted", d.request),
 		on("GET /v1/jobs/{id}/fixtures", "getJobFixtures", "Get the fixtures that a job was given", d.jobFixtures),
 		on("GET /v1/jobs/{id}/audit", "getJobAudit", "Get a job's audit trail", d.jobAudit),

@@ -117,6 +117,9 @@ func (d *Dispatcher) resolve(c *call, job *jobs.Job) (*audit.Request, error) {
 		}
 		request.CompileLimits = resolved.CompileLimits
 	}
+	if request.Callback, err = d.callbackHost(c, job); err != nil {
+		return nil, err
+	}
 	if request.Network, err = policy.Network.Apply(job); err != nil {
 		return nil, err
 	}
@@ -184,7 +187,7 @@ func (d *Dispatcher) accept(c *call, job *jobs.Job, request *audit.Request) (_ *
 		}
 		return same(existing, request)
 	}
-	stored, err := d.cfg.Queue.Submit(ctx, submission)
+	stored, err := d.store(ctx, key, job, request, submission)
 	if err == nil {
 		d.enforce(ctx, stored)
 		d.awaitWorkspace(ctx, stored)

@@ -116,6 +116,9 @@ func (r *Run) job(ctx context.Context, item batch.Item) (*jobs.Job, error) {
 			return nil, err
 		}
 	}
+	if s.language == jobs.DefaultLanguage && strings.Contains(job.Code, ".show(") {
+		job.Env = map[string]string{"MPLBACKEND": "agg"} // a test may look at a figure after it is shown
+	}
 	r.fill(&job)
 	job.Limits.TimeoutMS = cmp.Or(job.Limits.TimeoutMS, DefaultTimeout.Milliseconds())
 	return &job, nil

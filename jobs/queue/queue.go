@@ -66,6 +66,7 @@ type Queue struct {
 	logger *slog.Logger
 
 	log, lanes, state, blobs, attached jetstream.Stream
+	callbacks, receipts                jetstream.Stream
 
 	scans chan struct{} // bounds the consumers that scans hold
 

@@ -84,7 +84,7 @@ func (q *Queue) provision(ctx context.Context, layout Layout) error {
 	default:
 		return err
 	}
-	for _, stream := range []jetstream.StreamConfig{laneConfig(layout), stateConfig(layout), fixtureConfig(layout)} {
+	for _, stream := range []jetstream.StreamConfig{laneConfig(layout), stateConfig(layout), fixtureConfig(layout), callbackConfig(layout), receiptConfig(layout)} {
 		if _, err := q.js.CreateOrUpdateStream(ctx, stream); err != nil {
 			return err
 		}
@@ -187,6 +187,7 @@ func (q *Queue) Attach(ctx context.Context) error {
 	defer slow.Stop()
 	streams := map[string]*jetstream.Stream{
 		LogStream: &q.log, LaneStream: &q.lanes, StateStream: &q.state, BlobStream: &q.blobs, FixtureStream: &q.attached,
+		CallbackStream: &q.callbacks, ReceiptStream: &q.receipts,
 	}
 	for name, stream := range streams {
 		err := retry(ctx, "open stream "+name, func(ctx context.Context) (err error) {

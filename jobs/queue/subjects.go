@@ -15,6 +15,8 @@ import (
 //	mayfly.blob.TENANT.sessionNAME.head which snapshot a session has
 //	mayfly.blob.TENANT.account.bytes    what a tenant's blobs take
 //	mayfly.fixtures.SESSION             which blob holds a session's fixtures
+//	mayfly.callback.JOB                 a result that is owed to a URL
+//	mayfly.receipt.JOB                  how that ended
 //	mayfly.lane.LANE.ORIGIN             a ticket
 //	mayfly.state.checkpoint             where the oldest unfinished job starts
 //	mayfly.state.key.ROLE.KEY           a node's audit key

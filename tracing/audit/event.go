@@ -80,6 +80,8 @@ type Request struct {
 	Tests         int         `json:"tests,omitzero" required:"false" doc:"How many test cases the job has."`
 	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
 
+	Callback string `json:"callback_host,omitempty" doc:"The host and port to which the result is posted."`
+
 	Writable []string `json:"writable,omitzero" required:"false" doc:"The folders that the program can write; all three when left out."`
 	NoExec   bool     `json:"noexec,omitzero" required:"false" doc:"Whether files in those three folders cannot be executed."`
 

@@ -1,0 +1,63 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/internal/webhook"
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+func (d *Dispatcher) newSender() *webhook.Sender {
+	return webhook.NewSender(webhook.Config{
+		Queue: d.cfg.Queue, Rules: d.webhookRules, Leads: d.scheduler.Leads, Metrics: d.metrics.registry, Logger: d.cfg.Logger,
+	})
+}
+
+func (d *Dispatcher) webhookRules(tenant string) webhook.Rules {
+	rules := d.rules.Load()
+	if !d.guarded.Load() && tenant == openTenant {
+		return rules.Webhooks
+	}
+	return rules.Tenants[tenant].Webhooks
+}
+
+// callbackHost returns the host of a job's callback, if it has one that is allowed.
+func (d *Dispatcher) callbackHost(c *call, job *jobs.Job) (string, error) {
+	if job.Callback == "" {
+		return "", nil
+	}
+	to, err := d.webhookRules(c.tenant).Check(job.Callback)
+	return to.String(), err
+}
+
+// store is [queue.Queue.Submit], once the job's callback is safe.
+func (d *Dispatcher) store(ctx context.Context, key queue.Key, job *jobs.Job, request *audit.Request, s *queue.Submission) (*queue.Job, error) {
+	if job.Callback != "" {
+		if err := d.cfg.Queue.OweCallback(ctx, queue.CallbackKeyOf(key, request), job.Callback); err != nil {
+			return nil, err
+		}
+	}
+	return d.cfg.Queue.Submit(ctx, s)
+}
+
+func (d *Dispatcher) delivery(c *call) (*api.Delivery, error) {
+	job, err := d.load(c)
+	if err != nil {
+		return nil, err
+	}
+	if job.Request.Callback == "" {
+		return nil, refuse(http.StatusNotFound, "the job has no callback")
+	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	delivery, err := job.Delivery(ctx)
+	if errors.Is(err, queue.ErrNotFound) {
+		return nil, refuse(http.StatusNotFound, "the record of the job's delivery is no longer kept")
+	}
+	return delivery, err
+}
