@@ -57,6 +57,7 @@ func Run(t *testing.T, cfg Config) {
 	t.Run("usage", s.usage)
 	t.Run("cpu share", s.cpuShare)
 	t.Run("cancel", s.cancel)
+	t.Run("tap", s.tap)
 	t.Run("steps", s.steps)
 	t.Run("tree round trip", s.treeRoundTrip)
 	t.Run("hostile tree", s.hostileTree)
