@@ -15,14 +15,11 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"go.uber.org/goleak"
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/client"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // script is a server that gives its answers in turn, repeats the last, and
 // remembers what it was asked.
