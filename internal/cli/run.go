@@ -23,6 +23,8 @@ type runCommand struct {
 	outDir  string
 	noStdin bool
 	json    bool
+
+	workspace bool
 }
 
 func newRun() *cobra.Command {
@@ -57,6 +59,7 @@ The exit code is the program's own, 128+n if signal n ended it, or:
 	flags.StringArrayVarP(&r.files, "file", "f", nil, "file to place in the workspace, as `PATH` or NAME=PATH; repeatable")
 	flags.StringArrayVar(&r.collect, "collect", nil, "save the workspace's files that match a `pattern`, such as '*.csv' or 'out/**'; repeatable")
 	flags.StringVar(&r.outDir, "out-dir", "", "`folder` for collected files and plots (default "+defaultOutDir+", or with --json none)")
+	flags.BoolVarP(&r.workspace, "workspace", "w", false, "start from the session's files, and save them afterwards")
 	flags.StringVar(&r.id, "id", "", "the job's id; the same job under the same id runs only once")
 	flags.BoolVarP(&r.noStdin, "no-stdin", "n", false, "give the program no input, instead of reading standard input to its end")
 	flags.BoolVar(&r.json, "json", false, "print the result as JSON instead of the program's output")
@@ -70,6 +73,9 @@ func (r *runCommand) run(cmd *cobra.Command, con *console, args []string) error 
 	job, err := r.job(ctx, cmd, con, args)
 	if err != nil {
 		return failure(ctx, exitRefused, err)
+	}
+	if job.Workspace = r.workspace; job.Workspace {
+		r.target.keepData()
 	}
 	r.target.sizeFor(job)
 	err = r.target.use(ctx, con, func(ctx context.Context, conn connection) error {
@@ -107,6 +113,7 @@ func (r *runCommand) perform(ctx context.Context, cmd *cobra.Command, con *conso
 	code, why := verdict(result)
 	if !r.json {
 		out.explain(result, why)
+		explainWorkspace(result, out.sayf)
 	}
 	if r.json && r.outDir == "" {
 		return &exitError{code: code}
