@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -66,5 +67,18 @@ func TestAJobThatDoesNotPlotHasNoHook(t *testing.T) {
 	p := startPython(t, Config{})
 	if got := p.prints(t, "import os\nprint(os.listdir(), os.environ.get('PYTHONPATH'))"); got != "['main.py'] None\n" {
 		t.Error(got)
+	}
+}
+
+func TestPlotsStayOutOfASavedWorkspace(t *testing.T) {
+	p := startPython(t, Config{})
+	saved := &executor.Workspace{MaxBytes: 1 << 20, Files: []executor.File{
+		{Path: "chart.py", Mode: 0o644, Content: []byte("from pylab import *\nfigure(); show()")},
+	}}
+	job := &jobs.Job{Language: "python", Code: "import chart", Limits: jobs.Limits{TimeoutMS: 120_000}.Or(jobs.DefaultLimits())}
+	result, err := p.exec.RunWith(t.Context(), job, executor.Surroundings{Workspace: saved})
+	must(t, err)
+	if !slices.Equal(pathsOf(result), []string{"plot-1.png"}) || len(saved.Left.Files) != 1 {
+		t.Errorf("got %q, and saved %d files: %s", pathsOf(result), len(saved.Left.Files), result.Stderr)
 	}
 }

@@ -61,7 +61,7 @@ func asRefusal(err error) *refusal {
 	if errors.Is(err, queue.ErrShareFull) {
 		return refuse(http.StatusTooManyRequests, "%v", queue.ErrShareFull)
 	}
-	for _, passing := range []error{errNoQuotas, queue.ErrBlobsFull, queue.ErrFull, queue.ErrUnavailable} {
+	for _, passing := range []error{errNoQuotas, queue.ErrBlobsFull, queue.ErrCallbacksFull, queue.ErrFull, queue.ErrUnavailable} {
 		if errors.Is(err, passing) {
 			return refuse(http.StatusServiceUnavailable, "%v%s", passing, sameID).after(time.Second)
 		}

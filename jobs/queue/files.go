@@ -14,7 +14,7 @@ var ErrNoFile error = kindOf{ErrNotFound, "the job's result has no such file"}
 // storedFile is a file of a result. A large one lies in chunks of its own, which
 // reading the result does not touch, and which leave the log along with it.
 type storedFile struct {
-	Path      []byte  `cbor:"1,keyasint"` // need not be UTF-8
+	Path      string  `cbor:"1,keyasint"`
 	MediaType string  `cbor:"2,keyasint"`
 	Content   payload `cbor:"3,keyasint"`
 	Digest    string  `cbor:"4,keyasint,omitempty"` // of the chunks
@@ -24,7 +24,7 @@ func (q *Queue) putFiles(ctx context.Context, files []jobs.ResultFile) (stored [
 	room := jobs.MaxInlineBytes
 	for _, file := range files {
 		content := file.Bytes()
-		one := storedFile{Path: []byte(file.Path), MediaType: file.MediaType}
+		one := storedFile{Path: file.Path, MediaType: file.MediaType}
 		if len(content) <= min(room, jobs.MaxInlineFileBytes) {
 			one.Content.Inline, room = content, room-len(content)
 		} else {
@@ -39,7 +39,7 @@ func (q *Queue) putFiles(ctx context.Context, files []jobs.ResultFile) (stored [
 }
 
 func (f storedFile) describe(job string) jobs.ResultFile {
-	file := jobs.ResultFile{Path: string(f.Path), MediaType: f.MediaType, Size: int64(len(f.Content.Inline)), ContentBase64: f.Content.Inline}
+	file := jobs.ResultFile{Path: f.Path, MediaType: f.MediaType, Size: int64(len(f.Content.Inline)), ContentBase64: f.Content.Inline}
 	if len(f.Content.Chunks) > 0 {
 		file.Size, file.URL = f.Content.Size, jobs.FileURL(job, file.Path)
 	}

@@ -17,6 +17,9 @@ import (
 // copies its standard input to its output at once.
 const Hold = "hold"
 
+// Return is the code of a job whose result has the files that it was given.
+const Return = "return"
+
 // CPUMS is the CPU time that each attempt takes.
 const CPUMS = 10
 
@@ -78,6 +81,11 @@ func (r *Runner) RunWith(ctx context.Context, job *jobs.Job, with executor.Surro
 			}
 		case <-ctx.Done():
 			return result, ctx.Err()
+		}
+	}
+	if job.Code == Return {
+		for _, file := range job.Files {
+			result.Files = append(result.Files, jobs.NewResultFile(file.Path, file.Bytes()))
 		}
 	}
 	input := job.Input()
