@@ -29,13 +29,14 @@ var plotWords = []string{"matplotlib", "pylab", "seaborn", "savefig", ".show("}
 
 // MayPlot reports whether a job's own code and files look as if they plot. Its
 // session's workspace may hold more.
-func (l Language) MayPlot(job *jobs.Job) bool { return l.Plots && l.mentionsPlots(l.files(job)) }
+func (l Language) MayPlot(job *jobs.Job) bool {
+	return l.Plots && (mentionsPlots([]byte(job.Code)) || slices.ContainsFunc(job.Files, func(file jobs.File) bool {
+		return path.Ext(file.Path) == ".py" && mentionsPlots(file.Bytes())
+	}))
+}
 
-func (l Language) mentionsPlots(files []File) bool {
-	return slices.ContainsFunc(files, func(file File) bool {
-		return (file.Path == l.File || path.Ext(file.Path) == ".py") &&
-			slices.ContainsFunc(plotWords, func(word string) bool { return bytes.Contains(file.Content, []byte(word)) })
-	})
+func mentionsPlots(source []byte) bool {
+	return slices.ContainsFunc(plotWords, func(word string) bool { return bytes.Contains(source, []byte(word)) })
 }
 
 // withFonts returns the language as jobs that may plot get it on a node's own programs.
@@ -98,7 +99,10 @@ func namePlots(got Selected) Selected {
 
 // expectPlots equips a run whose files look as if they plot. The others pay nothing.
 func (r *run) expectPlots(ctx context.Context) error {
-	if r.plots = r.lang.Plots && r.lang.mentionsPlots(r.files); !r.plots {
+	r.plots = r.lang.Plots && slices.ContainsFunc(r.files, func(file File) bool {
+		return (file.Path == r.lang.File || path.Ext(file.Path) == ".py") && mentionsPlots(file.Content)
+	})
+	if !r.plots {
 		return nil
 	}
 	r.files = append(slices.DeleteFunc(slices.Clone(r.files), func(f File) bool { return inPlotDir(f.Path) }), plotFiles()...)

@@ -58,9 +58,8 @@ def adapt_figure(module: Any) -> None:
 def adapt_pyplot(pyplot: Any) -> None:
     def show(*args: Any, block: Optional[bool] = None, **kwargs: Any) -> None:
         """Adds the open figures to the job's result, and closes them as a user would."""
-        from matplotlib._pylab_helpers import Gcf
-
-        for _, manager in sorted(Gcf.figs.items()):
+        managers = sys.modules["matplotlib._pylab_helpers"].Gcf.figs
+        for _, manager in sorted(managers.items()):
             save(manager.canvas.figure)
         if block or block is None and not pyplot.isinteractive():
             pyplot.close("all")

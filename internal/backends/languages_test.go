@@ -119,15 +119,17 @@ func main() { for i := range 60 { b := make([]byte, 10<<20); for j := 0; j < len
 	return all
 }
 
-var pythonPackages = program{name: "packages", stdout: "3 True 0 []\n", job: jobs.Job{Language: "python", Code: `
+var pythonPackages = program{name: "packages", stdout: "3 True 0 [] 1\n", job: jobs.Job{Language: "python", Code: `
 import contextlib, glob, io
 import matplotlib.pyplot as plt, pandas, pytest
 plt.title("a")
 plt.savefig("a.png")
+plt.show()
 open("test_a.py", "w").write("def test_a(): pass")
 with contextlib.redirect_stdout(io.StringIO()):
     failed = int(pytest.main([]))
-print(pandas.Series([1, 2]).sum(), b"PNG" in open("a.png", "rb").read(4), failed, glob.glob("/tmp/.cache/matplotlib/font*"))
+print(pandas.Series([1, 2]).sum(), b"PNG" in open("a.png", "rb").read(4), failed, glob.glob("/tmp/.cache/matplotlib/font*"),
+      len(glob.glob(".mayfly-plots/*.png")))
 `}}
 
 var goModule = program{name: "module", stderr: "7", job: jobs.Job{
