@@ -16,6 +16,9 @@ type Policy struct {
 	Writable  []string       `json:"writable" doc:"The folders in which a program can write."`
 	NoExec    bool           `json:"noexec"`
 
+	WorkspaceBytes  int64 `json:"workspace_bytes" doc:"The most that a session's workspace holds; zero if the policy disables workspaces."`
+	WorkspaceIdleMS int64 `json:"workspace_idle_ms" doc:"How long a workspace outlasts its latest use."`
+
 	Hosts       []string     `json:"hosts" doc:"The egress allowlist."`
 	MockedHosts []string     `json:"mocked_hosts" doc:"Those that a mock answers for."`
 	Credentials []Credential `json:"credentials"`

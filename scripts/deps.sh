@@ -78,6 +78,7 @@ test)
 	/usr/bin/python3 -c 'import ensurepip, httpx, setuptools, wheel' 2>/dev/null ||
 		need "the Python client's tools" python3-{httpx,setuptools,venv,wheel}
 	need /usr/bin/node nodejs
+	need npm
 	[[ -d /usr/share/nodejs/lodash ]] || need node-lodash
 	need /usr/bin/g++ g++
 	need cc gcc libc6-dev # for the race detector
@@ -91,6 +92,7 @@ lint)
 	need shellcheck
 	need flake8
 	need mypy
+	need npm
 	/usr/bin/python3 -c 'import httpx' 2>/dev/null || need python3-httpx
 	;;
 *) die "usage: deps.sh build | demo | test | cgroup2 | lint" ;;

@@ -45,6 +45,7 @@ check shellcheck shellcheck -x scripts/*.sh deploy/images/*.{sh,setup} .ci/run
 mapfile -t python < <(git ls-files '*.py')
 check flake8 flake8 --max-line-length=120 "${python[@]}"
 check mypy mypy --strict --cache-dir=/dev/null "${python[@]}"
+check tsc scripts/mcp-client.sh
 check "go vet" go vet ./...
 check golangci-lint golangci-lint run --allow-parallel-runners ./...
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

@@ -32,6 +32,9 @@ func (d *Dispatcher) getPolicy(c *call) (*api.Policy, error) {
 		Blocks: !guard.Monitor && (len(guard.Block) > 0 || guard.Allow != nil),
 		Holds:  !guard.Monitor && len(guard.Approve) > 0,
 	}
+	if workspace := d.workspaceLimits(rules); !rules.Workspace.Disabled {
+		p.WorkspaceBytes, p.WorkspaceIdleMS = workspace.MaxBytes, workspace.IdleMS
+	}
 	d.fitToWorkers(c, p)
 	for _, entry := range rules.Network.Egress {
 		p.Hosts = append(p.Hosts, entry.Host)

@@ -87,6 +87,7 @@ func (d *Dispatcher) routes() []route {
 		on("DELETE /v1/sessions/{id}/workspace", "deleteWorkspace", "Remove all of a session's files", d.deleteWorkspace),
 		on("GET /v1/sessions/{id}/files/{path...}", "getFile", "Download a session's file", d.getFile),
 		on("PUT /v1/sessions/{id}/files/{path...}", "putFile", "Upload a file to a session", d.putFile,
+			parameter{"policy", "Whose guardrails and quota apply; that of the session's latest job when left out."},
 			parameter{"mode", "Permissions in octal. When left out, those of the file that it replaces, or 0644."}).taking(rawBody{}),
 		on("DELETE /v1/sessions/{id}/files/{path...}", "deleteFile", "Remove a session's file, link or folder", d.deleteFile),
 		on("GET /v1/audit/keys", "listAuditKeys", "List the keys that sign audit events", d.auditKeys),

@@ -41,6 +41,9 @@ func (d *Dispatcher) workspace(c *call) (*workspace, error) {
 	if err != nil {
 		name, err = c.policy("", c.rules)
 	}
+	if asked := c.URL.Query().Get("policy"); asked != "" { // an upload may come before any job
+		name, err = c.policy(asked, c.rules)
+	}
 	w.rules = c.rules.Policies[name]
 	w.limits = d.workspaceLimits(w.rules)
 	return w, err

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/docker/go-units"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mayfly-fleet/mayfly/api"
@@ -79,6 +81,9 @@ func describe(p *api.Policy, unattended bool) []*sdk.Tool {
 			"offset": field("integer", "How many entries to skip."),
 		}),
 	}}
+	if p.WorkspaceBytes == 0 {
+		list = list[:1]
+	}
 	if !p.Holds || unattended {
 		return list
 	}
@@ -112,14 +117,13 @@ func runSchema(p *api.Policy) schema {
 		"args":       schema{"type": "array", "items": schema{"type": "string"}, "description": "The program's arguments."},
 		"timeout_ms": limit("Wall time.", p.Defaults.TimeoutMS, p.Ceilings.TimeoutMS),
 		"memory_mb":  limit("Memory in MiB, which files count towards.", p.Defaults.MemoryMB, p.Ceilings.MemoryMB),
-		"disk_mb":    limit("Size of each writable folder in MiB.", p.Defaults.DiskMB, p.Ceilings.DiskMB),
+		"disk_mb":    limit("Size of each writable folder in MiB. The files already in /workspace must fit.", p.Defaults.DiskMB, p.Ceilings.DiskMB),
 	}, required...)
 }
 
 func describeRun(p *api.Policy) string {
 	lines := []string{
-		"Run a program in a fresh sandbox, and get its exit code and output. " +
-			"It starts in /workspace, whose files are kept from call to call. Variables, processes and all other files are not.",
+		"Run a program in a fresh sandbox, and get its exit code and output. " + describeState(p),
 		describeLanguages(p), describeLimits(p), describeFolders(p), describeNetwork(p),
 	}
 	for _, credential := range p.Credentials {
@@ -136,6 +140,15 @@ func describeRun(p *api.Policy) string {
 	return strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n")
 }
 
+func describeState(p *api.Policy) string {
+	if p.WorkspaceBytes == 0 {
+		return "Nothing is kept from call to call."
+	}
+	return fmt.Sprintf("It starts in /workspace, whose files are kept from call to call: up to %s, until unused for %v. "+
+		"Variables, processes and all other files are not. To see an image that you saved, use %s.",
+		size(p.WorkspaceBytes), strings.ToLower(units.HumanDuration(time.Duration(p.WorkspaceIdleMS)*time.Millisecond)), readFile)
+}
+
 func describeLanguages(p *api.Policy) string {
 	if len(p.Languages) == 0 {
 		return "Languages: none right now, because no suitable worker is live."
@@ -144,7 +157,7 @@ func describeLanguages(p *api.Policy) string {
 	if slices.Contains(p.Languages, jobs.DefaultLanguage) {
 		text += fmt.Sprintf(" Where Python has matplotlib, plt.show() returns the figure as an image, up to %d a call.", maxImages)
 	}
-	return text + " To see an image that you saved, use " + readFile + "."
+	return text
 }
 
 func describeLimits(p *api.Policy) string {

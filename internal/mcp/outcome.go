@@ -65,9 +65,12 @@ func headline(r *jobs.Result) string {
 	case jobs.OutOfMemory:
 		return fmt.Sprintf("out_of_memory: %s. Work in smaller pieces, or raise memory_mb within its maximum.", why)
 	case jobs.Blocked:
+		if r.Attempts > 0 { // by a worker, for something that the caller can mend
+			return fmt.Sprintf("blocked: %s. Nothing ran.", why)
+		}
 		return fmt.Sprintf("blocked: %s. Nothing ran. Do not try to get around this; tell the user if the task needs it.", why)
 	case jobs.Held:
-		return fmt.Sprintf("held: %s. Nothing has run yet. Ask the user to have it approved (mayfly approve %s), then call %s with that id, or %s to drop it. Do not send the code again.",
+		return fmt.Sprintf("held: %s. Nothing has run yet, and later runs wait behind it. Ask the user to have it approved (mayfly approve %s), then call %s with that id, or %s to drop it. Do not send the code again.",
 			why, r.ID, waitForJob, cancelJob)
 	case jobs.OverQuota:
 		return fmt.Sprintf("over_quota: %s. Trying again will not help; tell the user.", why)
@@ -103,11 +106,17 @@ func aside(text string) string {
 // ruling matches as much of a guard's reason as quotes its pattern.
 var ruling = regexp.MustCompile(`(?s)the policy (blocks|asks for approval of) .*, found in `)
 
+// forTools names limits as the tools do, and drops advice that only a user of the API can take.
+var forTools = strings.NewReplacer(
+	"(limits.", "(", "limits.timeout_ms:", "timeout_ms:", "limits.memory_mb:", "memory_mb:", "limits.disk_mb", "disk_mb",
+	"; try again with the same job id", "", ", so send it in a job's files", "",
+)
+
 // reason shortens the fleet's words, and takes out a guardrail's pattern, which would
 // show a model what to write around.
 func reason(text string) string {
 	text = ruling.ReplaceAllString(text, "the policy $1 something in ")
-	return clip(strings.TrimSuffix(strings.ReplaceAll(text, "(limits.", "("), "."), maxReasonBytes)
+	return clip(strings.TrimSuffix(forTools.Replace(text), "."), maxReasonBytes)
 }
 
 func denials(traffic *jobs.Traffic) (lines []string) {
@@ -144,13 +153,15 @@ func explain(err error) string {
 	case !answered:
 		return fmt.Sprintf("The sandbox service is not answering: %s. Try once more, then tell the user.", reason(err.Error()))
 	}
-	why := reason(strings.TrimSuffix(cmp.Or(answer.Detail, answer.Title), "; try again with the same job id"))
+	why := reason(cmp.Or(answer.Detail, answer.Title))
 	switch {
 	case answer.QuotaSpent():
 		return fmt.Sprintf("over_quota: %s. Trying again will not help; tell the user.", why)
 	case answer.RetryAfter > 0:
 		return fmt.Sprintf("Not now: %s. Try again in %.0f s.", why, math.Ceil(answer.RetryAfter.Seconds()))
-	case answer.Status == http.StatusUnauthorized || answer.Status == http.StatusForbidden:
+	case answer.Status == http.StatusForbidden:
+		return fmt.Sprintf("Not allowed: %s. Do not try to get around this; tell the user if the task needs it.", why)
+	case answer.Status == http.StatusUnauthorized:
 		return fmt.Sprintf("Not allowed: %s. Only the user can fix this, in the MCP server's settings.", why)
 	case answer.Status >= http.StatusInternalServerError:
 		return fmt.Sprintf("The sandbox service failed: %s. Try once more, then tell the user.", why)
@@ -159,11 +170,7 @@ func explain(err error) string {
 	}
 }
 
-// invalid names a limit as the tool's schema does.
 func invalid(why string) string {
-	for _, limit := range []string{"timeout_ms", "memory_mb", "disk_mb"} {
-		why = strings.ReplaceAll(" "+why, " limits."+limit, " "+limit)[1:]
-	}
 	return fmt.Sprintf("Invalid input, so nothing was done: %s.", reason(why))
 }
 

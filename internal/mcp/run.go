@@ -43,7 +43,7 @@ func (t *tools) run(ctx context.Context, call *sdk.CallToolRequest, in runInput)
 		return nil, err
 	}
 	job := &jobs.Job{
-		ID: jobs.NewID(), Session: t.Session, Policy: t.Policy, Workspace: true, Labels: t.labels,
+		ID: jobs.NewID(), Session: t.Session, Policy: t.Policy, Workspace: policy.WorkspaceBytes > 0, Labels: t.labels,
 		Language: in.Language, Code: in.Code, Stdin: in.Stdin, Args: in.Args,
 		Limits: jobs.Limits{
 			TimeoutMS: in.TimeoutMS, MemoryMB: in.MemoryMB, DiskMB: in.DiskMB,
