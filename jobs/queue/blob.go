@@ -182,10 +182,7 @@ func (q *Queue) PruneBlobs(ctx context.Context, before time.Time) error {
 		} else if err != nil || !oldest.Time.Before(before.Add(-BlobGrace)) {
 			return err
 		}
-		head, err := parseHead(oldest)
-		if err != nil {
-			return err
-		}
+		head, _ := parseHead(oldest) // one in a newer format is just as old
 		if err := q.dropBlob(ctx, oldest.Subject, head); err != nil && !errors.Is(err, ErrSuperseded) {
 			return err
 		}
@@ -228,7 +225,7 @@ func parseHead(msg *jetstream.RawStreamMsg) (blobHead, error) {
 	head := blobHead{seq: msg.Sequence, used: msg.Time}
 	switch err := decode(msg.Data, &head); {
 	case errors.Is(err, ErrNewerFormat):
-		return blobHead{}, err
+		return head, err
 	case err != nil, head.Size < 0, head.Size > MaxBlobBytes:
 		head.Whole = false
 	}

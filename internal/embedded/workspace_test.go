@@ -1,0 +1,90 @@
+package embedded_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-fleet/mayfly/api"
+	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/jobs"
+)
+
+const workspacePolicies = `policies:
+  default: {workspace: {max_mb: 1}, block: [DROP DATABASE], approve: [send_email]}
+  none: {workspace: {disabled: true}}
+`
+
+func TestWorkspaceRoutes(t *testing.T) {
+	t.Parallel()
+	f := start(t, configured(t, workspacePolicies))
+	const list, files = "/v1/sessions/s/workspace", "/v1/sessions/s/files/"
+	f.get(list).expect(t, 200, `{"bytes":0,"entries":[]}`)
+	f.do("PUT", files+"d/a%20b.html?mode=0755", "first").expect(t, 200, `"bytes":5`)
+	f.do("PUT", files+"d/a%20b.html", "<b>").expect(t, 200, `"bytes":3`)
+	f.get(list).expect(t, 200, `{"path":"d","type":"dir","size":0,"mode":"0755"},{"path":"d/a b.html","type":"file","size":3,"mode":"0755"}`)
+	header := f.get(files+"d/a%20b.html").expect(t, 200, "<b>").header
+	equal(t, "headers", header.Get("Content-Disposition")+" "+header.Get("X-Content-Type-Options"), `attachment; filename="a b.html" nosniff`)
+
+	f.get(files+"d").expect(t, 409, "is a folder")
+	f.get(files+"e").expect(t, 404, "no file")
+	f.do("PUT", files+"d", "").expect(t, 409, "is a folder")
+	f.do("PUT", files+"d/a%20b.html/c", "").expect(t, 409, "not a folder")
+	f.do("PUT", files+"..%2Fa", "").expect(t, 422, "leaves the workspace")
+	f.do("PUT", files+"%FF", "").expect(t, 422, "UTF-8")
+	f.do("PUT", files+"a?mode=4755", "").expect(t, 422, "mode")
+	f.do("PUT", files+"a", strings.Repeat("x", 1<<20)).expect(t, 413, "workspace.max_mb")
+	f.do("PUT", files+"a", strings.Repeat("x", 1<<20+1)).expect(t, 413, "limit of 1048576")
+	f.do("PUT", files+"a.py", "DROP DATABASE").expect(t, 403, "blocks")
+	f.do("PUT", files+"a.py", "send_email").expect(t, 403, "approval")
+	f.post(`{"code": "x", "workspace": true, "policy": "none"}`).expect(t, 422, "disables")
+
+	f.do("DELETE", files+"d", "").expect(t, 200, `"bytes":0`)
+	f.do("DELETE", list, "").expect(t, 200, `"removed":true`)
+	f.do("DELETE", list, "").expect(t, 200, `"removed":false`)
+}
+
+func TestOnlyAForkWithinATenantSharesFiles(t *testing.T) {
+	t.Parallel()
+	nobody, ctx := start(t, configured(t, tenants)), t.Context()
+	a, b := nobody.as(adaToken), nobody.as(bobToken)
+	first := must(a.client.PutFile(ctx, "s", "f", []byte("first"), 0)).Snapshot
+	must(a.client.PutFile(ctx, "s", "f", []byte("second"), 0))
+	must(a.client.PutFile(ctx, "other", "g", nil, 0))
+	fork := func(f *fleet, into, from string) answer {
+		return f.do("POST", "/v1/sessions/"+into+"/workspace", fmt.Sprintf(`{"session": %q, "snapshot": %q}`, from, first))
+	}
+	b.get("/v1/sessions/s/files/f").expect(t, 404, "no file")
+	a.get("/v1/sessions/other/files/f").expect(t, 404, "no file")
+	fork(b, "new", "s").expect(t, 404, "no such snapshot")
+	fork(a, "new", "other").expect(t, 404, "no such snapshot")
+	fork(a, "new", "").expect(t, 422, "session")
+	fork(a, "other", "s").expect(t, 409, "has files")
+	fork(a, "new", "s").expect(t, 200, first)
+	fork(a, "new", "s").expect(t, 200, first)
+	equal(t, "the latest", must(a.client.ForkWorkspace(ctx, "latest", api.Fork{Session: "s"})).Bytes, int64(len("second")))
+	a.do("DELETE", "/v1/sessions/s/workspace", "").expect(t, 200, "true")
+	fork(a, "late", "s").expect(t, 404, "no such snapshot")
+	a.get("/v1/sessions/new/files/f").expect(t, 200, "first")
+}
+
+func TestWorkspaceJobsWaitForAHeldOne(t *testing.T) {
+	t.Parallel()
+	f, ctx := start(t, configured(t, workspacePolicies)), t.Context()
+	f.submit(jobs.Job{ID: "held", Code: hold + " send_email", Workspace: true, Priority: jobs.Batch, Language: "bash"})
+	f.submit(jobs.Job{ID: "cancelled", Code: hold, Workspace: true})
+	f.submit(jobs.Job{ID: "last", Code: hold, Workspace: true})
+	equal(t, "a job without the workspace", f.run(jobs.Job{Code: "x"}).Status, jobs.OK)
+	equal(t, "saved by a cancelled job", must(f.client.Cancel(ctx, "cancelled")).Workspace.Saved, false)
+	f.get("/v1/jobs/last").expect(t, 200, "it waits for job held")
+	must(f.client.Approve(ctx, "held", ""))
+
+	attempt := f.Next(t)
+	equal(t, "the first to run", attempt.Job.ID, "held")
+	attempt.With.Workspace.Left = &executor.Left{Files: []executor.File{{Path: "a", Mode: 0o600, Content: []byte("1")}}}
+	attempt.End(nil)
+	attempt = f.Next(t)
+	equal(t, "the files of the next", len(attempt.With.Workspace.Files), 1)
+	attempt.End(nil)
+	equal(t, "its base", f.ends("last", jobs.OK, 1).Workspace.Base, f.ends("held", jobs.OK, 1).Workspace.Snapshot)
+}

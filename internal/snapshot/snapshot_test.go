@@ -1,0 +1,219 @@
+package snapshot
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/jobs/queue"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
+)
+
+var limits = audit.WorkspaceLimits{MaxBytes: 64 << 20, IdleMS: time.Hour.Milliseconds()}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// rig is one session in a real JetStream.
+type rig struct {
+	Session
+	t *testing.T
+}
+
+func newRig(t *testing.T) rig {
+	t.Parallel()
+	broker := must(server.NewServer(&server.Options{Host: "127.0.0.1", Port: -1, JetStream: true, StoreDir: t.TempDir(), NoSigs: true}))
+	broker.Start()
+	t.Cleanup(func() { broker.Shutdown(); broker.WaitForShutdown() })
+	if !broker.ReadyForConnections(time.Minute) {
+		t.Fatal("NATS did not start")
+	}
+	_, key, _ := ed25519.GenerateKey(nil)
+	q := must(queue.Connect(queue.Config{URL: broker.ClientURL(), Signer: audit.Signer{Node: "n", Role: audit.Dispatcher, Key: key}, Logger: slog.New(slog.DiscardHandler)}))
+	t.Cleanup(q.Close)
+	r := rig{NewStore(q).Session("t", "s"), t}
+	r.check(q.Provision(t.Context(), queue.Layout{MaxBytes: 256 << 20}))
+	return r
+}
+
+func (r rig) check(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r rig) put(path, content string) State {
+	return must(r.Put(r.t.Context(), File{Path: path, Content: []byte(content)}, limits))
+}
+
+// start claims a new job, and checks its workspace out.
+func (r rig) start() *Checkout {
+	ctx := r.t.Context()
+	request := &audit.Request{Time: time.Now(), MaxAttempts: 3, Workspace: &limits}
+	job := must(r.queue.Submit(ctx, must(queue.NewSubmission("t", "", &jobs.Job{ID: jobs.NewID(), Session: "s", Code: "x"}, request))))
+	r.check(job.Start(ctx, ""))
+	return must(r.Checkout(ctx, job))
+}
+
+// offer takes files as path=content.
+func (r rig) offer(c *Checkout, files ...string) (result *jobs.Result, undone []string) {
+	var left []File
+	for _, file := range files {
+		path, content, _ := strings.Cut(file, "=")
+		left = append(left, File{path, 0o644, []byte(content)})
+	}
+	next, undone, err := c.Offer(r.t.Context(), left)
+	r.check(err)
+	return &jobs.Result{Status: jobs.OK, Workspace: &jobs.Saved{Saved: true, Snapshot: next.ID}}, undone
+}
+
+func (r rig) holds(want string) {
+	r.t.Helper()
+	var got []string
+	for _, file := range must(r.Read(r.t.Context(), must(r.State(r.t.Context())).Entries...)) {
+		if !file.Mode.IsDir() {
+			got = append(got, file.Path+"="+string(file.Content))
+		}
+	}
+	if strings.Join(got, " ") != want {
+		r.t.Errorf("the session holds %q, want %q", got, want)
+	}
+}
+
+func TestASnapshotCountsExactlyWhenItsResultIsStored(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	r.put("a", "old")
+	for name, end := range map[string]func(*queue.Job) error{
+		"lost":        func(job *queue.Job) error { return job.Lose(ctx) },
+		"cancelled":   func(job *queue.Job) error { return job.Cancel(ctx, "ada") },
+		"interrupted": func(job *queue.Job) error { return job.Interrupt(ctx, "", queue.Progress{}) },
+	} {
+		c := r.start()
+		result, _ := r.offer(c, "a="+name, "b="+name)
+		r.holds("a=old")
+		if err := r.queue.SetWorkspace(ctx, must(r.queue.Workspace(ctx, "t", "s"))); !errors.Is(err, queue.ErrUndecided) {
+			t.Errorf("a write between an offer and its result: %v", err)
+		}
+		r.check(end(must(r.queue.Load(ctx, c.job.Last.Key()))))
+		if err := c.job.Finish(ctx, result); !errors.Is(err, queue.ErrSuperseded) {
+			t.Errorf("the result of an attempt that was %s: %v", name, err)
+		}
+		r.holds("a=old")
+	}
+	c := r.start()
+	result, _ := r.offer(c, "a=new", "b=new")
+	r.check(c.job.Finish(ctx, result))
+	r.holds("a=new b=new")
+	r.put("c", "later")
+	r.holds("a=new b=new c=later")
+}
+
+func TestChangesBesideARunningJobAreKept(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	for _, path := range []string{"both", "gone", "job-deletes", "job-edits"} {
+		r.put(path, "0")
+	}
+	c := r.start()
+	r.put("both", "user")
+	r.put("x/new", "user")
+	must(r.Remove(ctx, "gone", limits))
+	result, undone := r.offer(c, "both=job", "gone=0", "job-edits=job", "x=job")
+	r.check(c.job.Finish(ctx, result))
+	r.holds("both=user job-edits=job x/new=user")
+	if got := strings.Join(undone, " "); got != "both x" {
+		t.Errorf("undone: %s", got)
+	}
+
+	c = r.start()
+	must(r.Delete(ctx))
+	r.put("fresh", "1")
+	if _, _, err := c.Offer(ctx, nil); !errors.Is(err, ErrDeleted) {
+		t.Errorf("saving into a deleted workspace: %v", err)
+	}
+	r.holds("fresh=1")
+}
+
+func TestUploadsTogetherAllArriveAndShareBlobs(t *testing.T) {
+	r := newRig(t)
+	var uploading sync.WaitGroup
+	var want []string
+	for i := range 3 * loosePacks {
+		name := fmt.Sprintf("%02d", i)
+		want = append(want, name+"="+name)
+		uploading.Go(func() { r.put(name, name) })
+	}
+	uploading.Wait()
+	r.holds(strings.Join(want, " "))
+	if blobs := blobsOf(must(r.State(t.Context())).Entries); len(blobs) > loosePacks {
+		t.Errorf("the files are in %d blobs", len(blobs))
+	}
+}
+
+func TestContentOfEverySizeComesBack(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	files := []File{{"dir", fs.ModeDir | 0o500, nil}, {"link", fs.ModeSymlink | 0o777, []byte("../\xff")}}
+	sizes := []int{0, 1, smallBytes, smallBytes + 1, pieceBytes, pieceBytes + 1}
+	for i := range 1000 {
+		content := make([]byte, 3000)
+		if i < len(sizes) {
+			content = make([]byte, sizes[i])
+		}
+		_, _ = rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}).Read(content)
+		files = append(files, File{fmt.Sprintf("z%04d", i), fs.FileMode(i % 0o777), content})
+	}
+	next, _, err := r.start().Offer(ctx, files)
+	r.check(err)
+	for i, got := range must(r.Read(ctx, must(r.load(ctx, next.ID)).Entries...)) {
+		if got.Path != files[i].Path || got.Mode != files[i].Mode || !bytes.Equal(got.Content, files[i].Content) {
+			t.Errorf("%s changed", files[i].Path)
+		}
+	}
+	if blobs := blobsOf(next.Entries); len(blobs) != 4+2 {
+		t.Errorf("four large pieces and 3 MB of small files are in %d blobs", len(blobs))
+	}
+}
+
+func TestAnIdleWorkspaceExpiresAndIsPruned(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	must(r.Put(ctx, File{Path: "a", Content: make([]byte, 1<<20)}, audit.WorkspaceLimits{MaxBytes: 1 << 20}))
+	r.holds("")
+	r.check(r.queue.PruneBlobs(ctx, time.Now().Add(queue.BlobGrace)))
+	if used, _, err := r.queue.BlobStorage(ctx); err != nil || used > 1<<10 {
+		t.Errorf("%d bytes are left (%v)", used, err)
+	}
+}
+
+func TestADamagedListIsRefused(t *testing.T) {
+	for _, entries := range [][]Entry{
+		{{Path: "../a"}}, {{Path: "/a"}}, {{Path: "b"}, {Path: "a"}}, {{Path: "a", Size: 1}},
+		{{Path: "a", Size: 1, Pieces: []piece{{Offset: -1, Size: 1}}}},
+	} {
+		if _, err := decode("id", must(encode(entries))); !errors.Is(err, queue.ErrCorrupt) {
+			t.Errorf("%v: %v", entries, err)
+		}
+	}
+	list, random := must(encode([]Entry{{Path: "a", Size: 5, Pieces: []piece{{Blob: "b", Size: 5}}}})), rand.New(rand.NewPCG(1, 2))
+	for range 1000 {
+		damaged := bytes.Clone(list)
+		damaged[random.IntN(len(damaged))] = byte(random.Uint32())
+		if _, err := decode("id", damaged); err != nil && !errors.Is(err, queue.ErrCorrupt) {
+			t.Fatal(err)
+		}
+	}
+}
