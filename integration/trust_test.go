@@ -182,6 +182,8 @@ func TestTrustLetsAWorkerWork(t *testing.T) {
 	}
 
 	echoes(t, c, strings.Repeat("in chunks, both ways\n", 3000))
+	front.step(t, jobs.OK, shell("files", "echo 1 >kept"))
+	front.step(t, jobs.OK, shell("files", "[ -s kept ]"))
 
 	id := start()
 	awaitEvent(t, c, id, audit.Faulted, func() {
