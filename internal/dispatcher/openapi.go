@@ -10,11 +10,12 @@ import (
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // describe generates the OpenAPI document from the routes and their types.
 func describe(routes []route) *huma.OpenAPI {
-	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	schemas := huma.NewMapRegistry("#/components/schemas/", schemaName)
 	schemas.RegisterTypeAlias(reflect.TypeFor[policy.JSON](), reflect.TypeFor[json.RawMessage]())
 	doc := &huma.OpenAPI{
 		OpenAPI: "3.1.0",
@@ -28,6 +29,14 @@ func describe(routes []route) *huma.OpenAPI {
 		doc.AddOperation(route.operation(schemas))
 	}
 	return doc
+}
+
+// schemaName is a type's own name, unless another package's type could have that.
+func schemaName(t reflect.Type, hint string) string {
+	if t == reflect.TypeFor[audit.Entry]() {
+		return "AuditEntry"
+	}
+	return huma.DefaultSchemaNamer(t, hint)
 }
 
 // eventsSchema describes a stream as an array, since OpenAPI 3.1 has no other way.
