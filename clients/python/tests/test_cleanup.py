@@ -12,16 +12,19 @@ from rig import PATIENCE, Cut, Held, Reply, Rig, eventually, sleeper
 
 
 class Endless:
-    """One quick job, and then sleepers for ever."""
+    """One job that ends, but not before two more are read, and then sleepers for ever."""
 
-    def __init__(self) -> None:
+    def __init__(self, client: Client) -> None:
+        self.client = client
         self.sleepers: list[Job] = []
 
     def __iter__(self) -> Iterator[Job]:
-        yield Job("import time; time.sleep(0.1)")
+        yield (first := sleeper())
         while True:
             self.sleepers.append(sleeper())
             yield self.sleepers[-1]
+            if len(self.sleepers) == 2:
+                self.client.cancel(self.client.submit(first).id)
 
 
 class Maps(Rig):
@@ -35,8 +38,8 @@ class Maps(Rig):
         self.assertEqual([int(result.stdout) for result in self.client.map(jobs, 2)], list(range(12)))
 
     def test_closing_the_client_cancels_what_is_in_flight(self) -> None:
-        results = self.client.map(jobs := Endless(), 2)
-        self.assertTrue(next(results).ok)
+        results = self.client.map(jobs := Endless(self.direct), 2)
+        next(results)
         self.await_running(*jobs.sleepers[:2])
         self.client.close()
         self.assert_abandoned(jobs)
@@ -54,7 +57,7 @@ class Maps(Rig):
                     await asyncio.to_thread(self.await_running, *jobs.sleepers[:2])
                     break
 
-        asyncio.run(scenario(jobs := Endless()))
+        asyncio.run(scenario(jobs := Endless(self.direct)))
         self.assert_abandoned(jobs)
 
 

@@ -4,8 +4,10 @@ import random
 import time
 import unittest
 
-from mayfly import SignatureError, verify_webhook
+from mayfly import Result, SignatureError, verify_webhook
 from mayfly._sse import Message, Parser
+
+NOISE: list[list[str]] = [[], [": keep-alive", ""], ["event: no data", ""], ["retry: 5"]]
 
 
 class Events(unittest.TestCase):
@@ -26,7 +28,7 @@ def generate(draw: random.Random) -> tuple[bytes, list[int], list[Message]]:
     for n in range(draw.randint(1, 6)):
         data = ["".join(draw.choices("a: é雪🙂\u2028\x85\x0b\0", k=draw.randrange(8))) for _ in range(draw.randint(1, 3))]
         name = draw.choice(["stdout", "status", ""])
-        lines = draw.choice([[], [": keep-alive", ""], ["event: no data", ""], ["retry: 5"]])
+        lines = list(draw.choice(NOISE))
         lines += [f"event:{name}", *(f"data: {line}" for line in data)]
         if draw.random() < 0.7:
             lines.append(f"id: {(last_id := str(n))}")
@@ -37,7 +39,7 @@ def generate(draw: random.Random) -> tuple[bytes, list[int], list[Message]]:
 
 
 class Webhooks(unittest.TestCase):
-    KEY, BODY = b"k" * 32, b'{"id": "a", "status": "ok"}'
+    KEY, BODY = b"k" * 32, b'{"type": "job.finished", "abridged": true, "data": {"id": "a", "status": "ok"}}'
     SECRET = "whsec_" + base64.b64encode(KEY).decode()
 
     def signed(self, age: int = 0, key: bytes = KEY) -> dict[str, str]:
@@ -46,7 +48,7 @@ class Webhooks(unittest.TestCase):
         return {"Webhook-Id": "m", "Webhook-Timestamp": timestamp, "Webhook-Signature": f"v1,b2xk v1,{signature}"}
 
     def test_only_a_fresh_signed_body_passes(self) -> None:
-        self.assertEqual(verify_webhook(self.SECRET, self.signed(), self.BODY).id, "a")
+        self.assertEqual(verify_webhook(self.SECRET, self.signed(), self.BODY), Result("a", "ok", abridged=True))
         self.assertRaises(SignatureError, verify_webhook, self.SECRET, self.signed(), self.BODY + b" ")
         changed = [self.signed() | {name: value} for name in self.signed() for value in ("", "é", "1")]
         for headers in [{}, self.signed(key=b"other"), self.signed(age=400), self.signed(age=-400), *changed]:

@@ -87,15 +87,13 @@ class _Jobs:
                         async for chunk in response.aiter_bytes():
                             for event in follower.feed(chunk):
                                 yield event
-                        if follower.done:
-                            return
+                            if follower.done:
+                                return
                         delay = follower.lost()
                     else:
                         await response.aread()
                         delay = follower.refused(response)
             except httpx.RequestError as cause:
-                if follower.done:
-                    return
                 delay = follower.lost(cause)
             await asyncio.sleep(delay)
 

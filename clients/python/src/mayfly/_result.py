@@ -84,6 +84,7 @@ class Result:
     attempts: int = 0
     trace_id: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    abridged: bool = False  # a webhook had no room for the output, files and cases, which `get` returns
     raw: Document = field(default_factory=dict, repr=False, compare=False)
 
     @property

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from dataclasses import replace
 import hmac
 import json
 import time
@@ -43,4 +44,5 @@ def verify_webhook(secret: str, headers: Headers, body: bytes, *, tolerance: flo
     if not timestamp.isdecimal() or abs(time.time() - float(timestamp)) > tolerance:
         raise SignatureError(f"webhook-timestamp is not within {tolerance:g} s of now")
     with parsing("the webhook"):
-        return parse_result(json.loads(body))
+        payload = json.loads(body)
+        return replace(parse_result(payload["data"]), abridged=bool(payload.get("abridged")))

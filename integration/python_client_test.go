@@ -1,0 +1,112 @@
+package integration
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const pythonToken = "a-token-for-the-python-client"
+
+const pythonConfig = `
+tenants:
+  python: {tokens: [{name: ci, token: ` + pythonToken + `}], policies: [default, one-job]}
+policies:
+  default: {}
+  one-job: {quota: {jobs: 1}}
+`
+
+func TestPythonClient(t *testing.T) {
+	t.Parallel()
+	py := installPythonClient(t)
+	py.serve(t, pythonConfig, pythonToken)
+
+	t.Run("package", func(t *testing.T) {
+		where := py.run(t, "-c", "import importlib.resources as r; print((r.files('mayfly') / 'py.typed').resolve(strict=True))")
+		if !strings.HasPrefix(where, must(filepath.EvalSymlinks(py.dir))) {
+			t.Errorf("the package is not the wheel's: %s", where)
+		}
+	})
+	t.Run("tests", func(t *testing.T) {
+		tests := must(filepath.Abs("../clients/python/tests"))
+		for _, file := range must(filepath.Glob(tests + "/test_*.py")) {
+			t.Run(filepath.Base(file), func(t *testing.T) {
+				py.run(t, "-m", "unittest", "discover", "--start-directory="+tests, "--pattern="+filepath.Base(file))
+			})
+		}
+	})
+	t.Run("documents", func(t *testing.T) {
+		for _, page := range []string{"clients/python/README.md", "docs/clients.md"} {
+			py.runsExamplesOf(t, page)
+		}
+	})
+	t.Run("agent-loop", py.agentLoop)
+	t.Run("pipeline", py.pipeline)
+}
+
+// python is a fresh virtual environment that has the client's wheel, and the host's httpx.
+type python struct {
+	dir string
+	env []string
+}
+
+func installPythonClient(t *testing.T) *python {
+	t.Helper()
+	py, source, wheels := &python{dir: t.TempDir()}, t.TempDir(), t.TempDir()
+	if err := os.CopyFS(source, os.DirFS("../clients/python")); err != nil { // a build litters its folder
+		t.Fatal(err)
+	}
+	py.exec(t, "/usr/bin/python3", "-m", "venv", "--system-site-packages", "--without-pip", py.dir)
+	py.run(t, "-m", "pip", "--isolated", "wheel", "--no-index", "--no-deps", "--no-build-isolation", "--wheel-dir="+wheels, source)
+	py.run(t, "-m", "pip", "--isolated", "install", "--no-index", "--ignore-installed", "--no-deps", "--find-links="+wheels, "mayfly")
+	return py
+}
+
+// serve starts the server that the environment's programs use from now on.
+func (py *python) serve(t *testing.T, config, token string) {
+	t.Helper()
+	server := spawn(t, "mayfly", nil, "serve", "--backend=native", "--listen=127.0.0.1:0", "--slots=4",
+		"--data="+t.TempDir(), "--config="+write(t, "mayfly.yaml", config))
+	py.env = []string{"MAYFLY_SERVER=" + server.logged("serving")["url"].(string), "MAYFLY_TOKEN=" + token}
+}
+
+func (py *python) run(t *testing.T, args ...string) (stdout string) {
+	t.Helper()
+	return py.exec(t, filepath.Join(py.dir, "bin", "python"), args...)
+}
+
+// exec runs a program that sees none of the caller's variables.
+func (py *python) exec(t *testing.T, name string, args ...string) (stdout string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Env = append([]string{"PATH=/usr/bin:/bin", "HOME=" + py.dir, "PYTHONDONTWRITEBYTECODE=1"}, py.env...)
+	cmd.Dir, cmd.Stderr = py.dir, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%q: %v\n%s%s", args, err, out, &stderr)
+	}
+	return string(out)
+}
+
+// documented matches a program and the block of its output.
+var documented = regexp.MustCompile("```python\n([^`]*)```\n\n```text\n([^`]*)```")
+
+func (py *python) runsExamplesOf(t *testing.T, page string) {
+	text := string(must(os.ReadFile("../" + page)))
+	examples := documented.FindAllStringSubmatch(text, -1)
+	if blocks := strings.Count(text, "```python"); blocks == 0 || blocks != len(examples) {
+		t.Errorf("%s has %d programs, and the output of %d", page, blocks, len(examples))
+	}
+	for _, example := range examples {
+		if got := py.run(t, "-c", example[1]); got != example[2] {
+			t.Errorf("%s says that\n%s\nprints %q, but it prints %q", page, example[1], example[2], got)
+		}
+	}
+}
