@@ -111,7 +111,7 @@ func runSchema(p *api.Policy) schema {
 		required = append(required, "language")
 	}
 	return object(schema{
-		"code":       field("string", "A whole program. Print what you want to see."),
+		"code":       field("string", "A whole program. Print what you want to see. While it runs, its source (such as main.py) hides a file of that name."),
 		"language":   language,
 		"stdin":      field("string", "Standard input."),
 		"args":       schema{"type": "array", "items": schema{"type": "string"}, "description": "The program's arguments."},

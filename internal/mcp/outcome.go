@@ -59,7 +59,7 @@ func headline(r *jobs.Result) string {
 	case jobs.Failed:
 		return "failed: " + ending(r) + "."
 	case jobs.CompileError:
-		return "compile_error: the program did not compile, so nothing ran. Fix it and run it again." + aside(why)
+		return fmt.Sprintf("compile_error: %s. Nothing ran. Fix it and run it again.", why)
 	case jobs.Timeout:
 		return fmt.Sprintf("timeout: %s. Do less in one call, or raise timeout_ms within its maximum.", why)
 	case jobs.OutOfMemory:

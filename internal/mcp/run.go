@@ -8,6 +8,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mayfly-fleet/mayfly/client"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -120,7 +121,7 @@ func (t *tools) follow(ctx context.Context, call *sdk.CallToolRequest, result *j
 			return result, err
 		}
 		result = next
-		if stalled := result.Status == jobs.Held || result.Status == jobs.Queued && result.Reason != ""; !stalled {
+		if !t.stalled(ctx, result) {
 			moved = time.Now()
 		} else if time.Since(moved) >= stallLimit {
 			break
@@ -132,6 +133,17 @@ func (t *tools) follow(ctx context.Context, call *sdk.CallToolRequest, result *j
 		}
 	}
 	return result, nil
+}
+
+// stalled reports whether a job waits for something other than its turn.
+func (t *tools) stalled(ctx context.Context, result *jobs.Result) bool {
+	if result.Status != jobs.Queued || result.Reason == "" {
+		return result.Status == jobs.Held
+	}
+	for _, err := range t.Client.Jobs(ctx, client.Filter{Session: t.Session, Status: jobs.Running, Limit: 1}) {
+		return err != nil // if not, it is behind another of the model's calls
+	}
+	return true
 }
 
 // look returns a job's result as soon as it is final, or as it stands after [lookEvery].
