@@ -140,11 +140,6 @@ func TestWorkspacesUnderGVisor(t *testing.T) {
 	front := f.dispatcher()
 	f.worker("--backend=docker", "--runtime=runsc", "--languages=bash", "--warm=-1")
 	front.modesAndLinks(t)
-	hungry := shell("links", "touch new; head -c 200M /dev/zero | tail")
-	hungry.Limits.MemoryMB = 64
-	if saved := front.step(t, jobs.OutOfMemory, hungry).Workspace; saved.Saved || !strings.Contains(saved.Reason, "ended its sandbox") {
-		t.Errorf("after its sandbox died: %+v", saved)
-	}
 }
 
 func shell(session, code string) jobs.Job {

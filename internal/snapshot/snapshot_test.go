@@ -199,6 +199,29 @@ func TestAnIdleWorkspaceExpiresAndIsPruned(t *testing.T) {
 	}
 }
 
+// Blobs are pruned by their latest use, so whatever puts off a workspace's expiry must use them all.
+func TestEveryWriteUsesAllBlobs(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	r.put("a", "old")
+	r.put("b", strings.Repeat("large", smallBytes))
+	for name, write := range map[string]func(){
+		"an upload":    func() { r.put("c", "new") },
+		"a deletion":   func() { must(r.Remove(ctx, "none", limits)) },
+		"a fork":       func() { must(r.Store.Session("t", jobs.NewID()).Fork(ctx, "s", "", limits)) },
+		"a submission": func() { r.check(r.Extend(ctx, time.Now())) },
+		"a start":      func() { r.start() },
+	} {
+		r.kept.Purge()
+		write()
+		state := must(r.State(ctx))
+		for _, digest := range append(blobsOf(state.Entries), state.ID) {
+			if !r.kept.Contains(r.blob(digest)) {
+				t.Errorf("%s did not use blob %s", name, digest)
+			}
+		}
+	}
+}
+
 func TestADamagedListIsRefused(t *testing.T) {
 	for _, entries := range [][]Entry{
 		{{Path: "../a"}}, {{Path: "/a"}}, {{Path: "b"}, {Path: "a"}}, {{Path: "a", Size: 1}},
