@@ -32,47 +32,49 @@ func TestMapKeepsOrderAndGoesOnAfterARefusal(t *testing.T) {
 
 func TestAnAbandonedMapCancelsWhatIsInFlight(t *testing.T) {
 	for _, how := range []string{"break", "cancel"} {
-		t.Run(how, func(t *testing.T) {
-			c := connect(t, serverURL())
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			var sleepers []string
-			// await returns once the server has a job.
-			await := func(id string) {
-				for statusOf(t, c, id) == "" {
-					runtime.Gosched()
+		t.Run(how, func(t *testing.T) { abandonMap(t, how) })
+	}
+}
+
+func abandonMap(t *testing.T, how string) {
+	c := connect(t, serverURL())
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var sleepers []string
+	// await returns once the server has a job.
+	await := func(id string) {
+		for statusOf(t, c, id) == "" {
+			runtime.Gosched()
+		}
+	}
+	endless := func(yield func(*jobs.Job) bool) {
+		first := sleeper()
+		for job := first; yield(job); sleepers = append(sleepers, job.ID) {
+			if len(sleepers) == 2 { // end the first only now, when two can follow it
+				await(first.ID)
+				if _, err := c.Cancel(ctx, first.ID); err != nil {
+					t.Error(err)
 				}
 			}
-			endless := func(yield func(*jobs.Job) bool) {
-				first := sleeper()
-				for job := first; yield(job); sleepers = append(sleepers, job.ID) {
-					if len(sleepers) == 2 { // end the first only now, when two can follow it
-						await(first.ID)
-						if _, err := c.Cancel(ctx, first.ID); err != nil {
-							t.Error(err)
-						}
-					}
-					job = sleeper()
-				}
-			}
-			var last error
-			for _, last = range c.Map(ctx, endless, 2) {
-				await(sleepers[0])
-				await(sleepers[1])
-				if how == "break" {
-					break
-				}
-				cancel()
-			}
-			if errors.Is(last, context.Canceled) != (how == "cancel") || len(sleepers) > 8 {
-				t.Errorf("ended with %v, having read %d jobs ahead", last, len(sleepers))
-			}
-			for i, id := range sleepers {
-				if got := statusOf(t, c, id); (i < 2 && got != jobs.Cancelled) || (i >= 2 && got != "") {
-					t.Errorf("job %d is %q", i, got)
-				}
-			}
-		})
+			job = sleeper()
+		}
+	}
+	var last error
+	for _, last = range c.Map(ctx, endless, 2) {
+		await(sleepers[0])
+		await(sleepers[1])
+		if how == "break" {
+			break
+		}
+		cancel()
+	}
+	if errors.Is(last, context.Canceled) != (how == "cancel") || len(sleepers) > 8 {
+		t.Errorf("ended with %v, having read %d jobs ahead", last, len(sleepers))
+	}
+	for i, id := range sleepers {
+		if got := statusOf(t, c, id); (i < 2 && got != jobs.Cancelled) || (i >= 2 && got != "") {
+			t.Errorf("job %d is %q", i, got)
+		}
 	}
 }
 

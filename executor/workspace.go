@@ -38,10 +38,15 @@ func (w *Workspace) start(own []File) []File {
 		return own
 	}
 	files := overlay(w.Files, own)
-	for i := range files[:len(files)-len(own)] {
+	saved := len(files) - len(own)
+	for i := range saved {
 		files[i].Mode = cmp.Or(files[i].Mode, noPermissions)
 	}
-	return files
+	if path.Dir(own[0].Path) != "." {
+		return files
+	}
+	// A backend that starts programs ahead knows the source by its coming first.
+	return slices.Concat(own[:1], files[:saved], own[1:])
 }
 
 // overlay returns upper, after the files of lower that are not in its way. A link or a file

@@ -133,9 +133,6 @@ func TestWorkspacesInRealSandboxes(t *testing.T) {
 }
 
 func TestWorkspacesUnderGVisor(t *testing.T) {
-	if os.Getenv("MAYFLY_TEST_ALL") == "" {
-		t.Skip("set MAYFLY_TEST_ALL=1 to run it")
-	}
 	f := newFleet(t, "")
 	front := f.dispatcher()
 	f.worker("--backend=docker", "--runtime=runsc", "--languages=bash", "--warm=-1")

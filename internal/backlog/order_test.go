@@ -34,7 +34,8 @@ func TestOrderedJobsGoOneAtATime(t *testing.T) {
 				f.Place(unfinished[i], "wide", "") // as a new leader does, whose view trails the log
 				f.Requeue(unfinished[i])
 			}
-			for f.Next() != nil {
+			for released := f.Next(); released != nil; {
+				released = f.Next()
 			}
 			taken := map[owner]bool{}
 			for _, job := range unfinished {

@@ -59,7 +59,7 @@ func (w *pipedResponse) Write(p []byte) (int, error) {
 
 // finish must be deferred. As in a server, a panic breaks off one answer and no more.
 func (w *pipedResponse) finish() {
-	if cause := recover(); cause != nil { //nolint:revive // it is the deferred function
+	if cause := recover(); cause != nil {
 		w.WriteHeader(http.StatusInternalServerError)
 		w.CloseWithError(fmt.Errorf("the answer was broken off: %v", cause))
 	}

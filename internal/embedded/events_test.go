@@ -38,7 +38,10 @@ func (f *fleet) watch(id string) func() client.Event {
 // openEvents returns a stream that is read only as far as the test reads it.
 func (f *fleet) openEvents(id string) io.ReadCloser {
 	f.t.Helper()
-	response := must(f.HTTPClient().Do(must(http.NewRequestWithContext(f.t.Context(), "GET", f.URL()+"/v1/jobs/"+id+"/events", nil))))
+	response, err := f.HTTPClient().Do(must(http.NewRequestWithContext(f.t.Context(), "GET", f.URL()+"/v1/jobs/"+id+"/events", nil)))
+	if err != nil {
+		f.t.Fatal(err)
+	}
 	f.t.Cleanup(func() { response.Body.Close() })
 	equal(f.t, "status", response.StatusCode, 200)
 	return response.Body
@@ -119,11 +122,11 @@ func TestAStreamResumesAfterEachOfItsEvents(t *testing.T) {
 	f := start(t, embedded.Config{})
 	text := strings.Repeat("€", 50_000) // no piece can end at its full size
 	f.run(jobs.Job{ID: "j", Code: "x", Stdin: text, Limits: jobs.Limits{OutputBytes: 1 << 20}})
-	var got string
+	var got strings.Builder
 	for event, err := range f.client.Events(t.Context(), "j") {
-		got += must(event, err).Output.Text
+		got.WriteString(must(event, err).Output.Text)
 	}
-	equal(t, "the pieces add up", got == text, true)
+	equal(t, "the pieces add up", got.String() == text, true)
 
 	events := strings.SplitAfter(f.get("/v1/jobs/j/events").body, "\n\n")
 	equal(t, "a status, three pieces and the result", len(events)-1, 5)

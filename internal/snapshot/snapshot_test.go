@@ -58,8 +58,8 @@ func (r rig) check(err error) {
 	}
 }
 
-func (r rig) put(path, content string) State {
-	return must(r.Put(r.t.Context(), File{Path: path, Content: []byte(content)}, limits))
+func (r rig) put(path, content string) {
+	must(r.Put(r.t.Context(), File{Path: path, Content: []byte(content)}, limits))
 }
 
 // start claims a new job, and checks its workspace out.
