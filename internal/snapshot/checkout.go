@@ -65,6 +65,7 @@ func (c *Checkout) Offer(ctx context.Context, files []File) (next Snapshot, undo
 			return err
 		}
 		w.Expires = time.Now().Add(limits.Idle()).UTC()
+		extend(w, w.Awaited)
 		return c.job.Offer(ctx, w, next.ID)
 	})
 	return next, undone, err

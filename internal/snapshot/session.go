@@ -219,18 +219,20 @@ func (s Session) Delete(ctx context.Context) (had bool, _ error) {
 	return had, err
 }
 
-// Extend puts off the expiry of a workspace, if the session has one. It does not wait for
-// a job that is saving it, which puts it off too.
+// Extend keeps the session's files until a time, and so those that earlier jobs have yet to
+// save. It does not wait for a job that is saving them, which puts off their expiry too.
 func (s Session) Extend(ctx context.Context, until time.Time) error {
 	return settle(ctx, func() error {
 		w, current, err := s.read(ctx)
-		if err != nil || current.ID == "" || w.Offer != nil {
+		if err != nil || w.Offer != nil {
 			return err
 		}
 		if err := s.keep(ctx, current); err != nil {
 			return err
 		}
-		extend(w, until)
+		if extend(w, until); until.After(w.Awaited) {
+			w.Awaited = until.UTC()
+		}
 		return s.queue.SetWorkspace(ctx, w)
 	})
 }

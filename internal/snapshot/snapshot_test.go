@@ -199,6 +199,20 @@ func TestAnIdleWorkspaceExpiresAndIsPruned(t *testing.T) {
 	}
 }
 
+func TestASaveKeepsTheFilesForAJobThatWaits(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	for _, session := range []string{"with no files yet", "with files"} {
+		until := time.Now().Add(3 * limits.Idle())
+		r.check(r.Extend(ctx, until))
+		c := r.start()
+		result, _ := r.offer(c, "a="+session)
+		r.check(c.job.Finish(ctx, result))
+		if got := must(r.State(ctx)).Expires; until.Sub(got) > time.Second {
+			t.Errorf("a session %s is awaited until %v, and expires at %v", session, until, got)
+		}
+	}
+}
+
 // Blobs are pruned by their latest use, so whatever puts off a workspace's expiry must use them all.
 func TestEveryWriteUsesAllBlobs(t *testing.T) {
 	r, ctx := newRig(t), t.Context()

@@ -35,6 +35,7 @@ type Workspace struct {
 	Expires   time.Time `cbor:"3,keyasint"` // zero if the session has no workspace
 	Policy    string    `cbor:"4,keyasint"` // of its latest job
 	Offer     *offer    `cbor:"5,keyasint,omitempty"`
+	Awaited   time.Time `cbor:"6,keyasint"` // until when a job that waits may need it
 
 	subject string
 	read    blobHead
