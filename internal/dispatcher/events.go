@@ -121,7 +121,7 @@ func (f *feed) step(ctx context.Context) error {
 		f.relay(unchanged)
 	} else {
 		if now.Status == jobs.Queued && now.Usage.QueuedMS >= obstacleEvery.Milliseconds() {
-			progress.Reason = cmp.Or(f.scheduler.Obstacle(queue.NeedOf(f.job.Request)), progress.Reason)
+			progress.Reason = f.whyQueued(f.job, progress.Reason)
 		}
 		f.out.status(progress, 0)
 		pause(unchanged, obstacleEvery)

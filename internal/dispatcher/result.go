@@ -120,7 +120,12 @@ func (d *Dispatcher) result(c *call, job *queue.Job) (*jobs.Result, error) {
 	defer cancel()
 	result, err := job.Result(ctx)
 	if err == nil && result.Status == jobs.Queued {
-		result.Reason = cmp.Or(d.scheduler.Obstacle(queue.NeedOf(job.Request)), d.scheduler.Behind(job.Last.Origin), result.Reason)
+		result.Reason = d.whyQueued(job, result.Reason)
 	}
 	return result, err
+}
+
+// whyQueued says what a job waits for, or else gives the reason that its record has.
+func (d *Dispatcher) whyQueued(job *queue.Job, recorded string) string {
+	return cmp.Or(d.scheduler.Obstacle(queue.NeedOf(job.Request)), d.scheduler.Behind(job.Last.Origin), recorded)
 }

@@ -77,6 +77,7 @@ func TestWorkspaceJobsWaitForAHeldOne(t *testing.T) {
 	equal(t, "a job without the workspace", f.run(jobs.Job{Code: "x"}).Status, jobs.OK)
 	equal(t, "saved by a cancelled job", must(f.client.Cancel(ctx, "cancelled")).Workspace.Saved, false)
 	f.get("/v1/jobs/last").expect(t, 200, "it waits for job held")
+	idAfter(t, f.openEvents("last"), "it waits for job held")
 	must(f.client.Approve(ctx, "held", ""))
 
 	attempt := f.Next(t)
