@@ -14,10 +14,11 @@ const pythonToken = "a-token-for-the-python-client"
 
 const pythonConfig = `
 tenants:
-  python: {tokens: [{name: ci, token: ` + pythonToken + `}], policies: [default, one-job]}
+  python: {tokens: [{name: ci, token: ` + pythonToken + `}], policies: [default, one-job, guarded]}
 policies:
   default: {}
   one-job: {quota: {jobs: 1}}
+  guarded: {block: [DROP DATABASE]}
 `
 
 func TestPythonClient(t *testing.T) {

@@ -90,6 +90,11 @@ class Jobs(Rig):
             with mock.patch("mayfly._trace._propagator", return_value=propagator):
                 self.assertEqual([result.trace_id for result in self.client.map(["pass"])], [TRACE[::-1]])
 
+    def test_an_upload_is_under_the_policy_of_its_client(self) -> None:
+        with Client(self.relay.url, policy="guarded") as client, client.session() as session:
+            session.upload("fine.sh", "true", mode=0o755)
+            self.assertRaisesRegex(mayfly.APIError, "blocks", session.upload, "a.sql", "DROP DATABASE")
+
 
 class Retries(Rig):
     def test_a_lost_response_makes_no_second_job(self) -> None:

@@ -7,7 +7,7 @@ import math
 import os
 import secrets
 import time
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from ._errors import APIError, MayflyError, NotFoundError, ProtocolError, UnavailableError, invalid
 from ._flow import Flow, Server
@@ -161,7 +161,8 @@ class SessionCalls(Calls):
 
     def upload(self, path: str, content: str | bytes, mode: int | None) -> Flow[None]:
         self._require_open()
-        route = self._file(path) + ("" if mode is None else f"?mode={mode:04o}")
+        query = ({} if mode is None else {"mode": f"{mode:04o}"}) | ({"policy": self.policy} if self.policy else {})
+        route = self._file(path) + (f"?{urlencode(query)}" if query else "")
         body = content.encode() if isinstance(content, str) else content
         yield from self.server.send(self.server.request("PUT", route, body, _BYTES))
 
