@@ -15,13 +15,3 @@ func (c *Client) Policy(ctx context.Context, name, session string) (*api.Policy,
 	query := url.Values{"name": {name}, "session": {session}}
 	return fetch[api.Policy](ctx, c, request{method: http.MethodGet, path: "/v1/policy?" + query.Encode()})
 }
-
-// PutFileUnder is [Client.PutFile] under the guardrails and the quota of a named policy,
-// in place of those of the session's latest job.
-func (c *Client) PutFileUnder(ctx context.Context, policy, session, path string, content []byte) (*api.Workspace, error) {
-	route, err := fileRoute(session, path)
-	if err != nil {
-		return nil, err
-	}
-	return fetch[api.Workspace](ctx, c, request{method: http.MethodPut, path: route + "?policy=" + url.QueryEscape(policy), body: content, raw: true})
-}

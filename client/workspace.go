@@ -48,14 +48,21 @@ func (c *Client) GetFile(ctx context.Context, session, path string) ([]byte, err
 // PutFile writes a file into a session's workspace, with the folders that lead to it. A
 // zero mode keeps that of the file that it replaces, or is 0644. The answer has no entries.
 func (c *Client) PutFile(ctx context.Context, session, path string, content []byte, mode fs.FileMode) (*api.Workspace, error) {
+	return c.PutFileUnder(ctx, "", session, path, content, mode)
+}
+
+// PutFileUnder is [Client.PutFile] under the guardrails and the quota of a policy, if one
+// is named, in place of those of the session's latest job.
+func (c *Client) PutFileUnder(ctx context.Context, policy, session, path string, content []byte, mode fs.FileMode) (*api.Workspace, error) {
 	route, err := fileRoute(session, path)
 	if err != nil {
 		return nil, err
 	}
+	query := url.Values{"policy": {policy}}
 	if mode != 0 {
-		route += fmt.Sprintf("?mode=%04o", uint32(mode.Perm()))
+		query.Set("mode", fmt.Sprintf("%04o", uint32(mode.Perm())))
 	}
-	return fetch[api.Workspace](ctx, c, request{method: http.MethodPut, path: route, body: content, raw: true})
+	return fetch[api.Workspace](ctx, c, request{method: http.MethodPut, path: route + "?" + query.Encode(), body: content, raw: true})
 }
 
 // DeleteFile removes a file, a link or a whole folder from a session's workspace, if it

@@ -26,8 +26,8 @@ type workspaceCommand struct {
 	in  io.Reader
 	out io.Writer
 
-	json, stdout, force bool
-	outDir, snapshot    string
+	json, stdout, force      bool
+	outDir, snapshot, policy string
 }
 
 func newWorkspace() *cobra.Command {
@@ -58,7 +58,8 @@ func newWorkspace() *cobra.Command {
 	}
 	add("ls SESSION", "List a session's files", cobra.ExactArgs(1), w.list).
 		Flags().BoolVar(&w.json, "json", false, "print the listing as JSON")
-	add("put SESSION FILE [PATH]", "Upload a file, or with - standard input", cobra.RangeArgs(2, 3), w.put)
+	add("put SESSION FILE [PATH]", "Upload a file, or with - standard input", cobra.RangeArgs(2, 3), w.put).
+		Flags().StringVar(&w.policy, "policy", "", "`name` of the policy whose guardrails and quota apply (default that of the session's latest job)")
 	get := add("get SESSION [PATH]", "Download a file, a folder or everything", cobra.RangeArgs(1, 2), w.get).Flags()
 	get.StringVar(&w.outDir, "out-dir", defaultOutDir, "`folder` to write into")
 	get.BoolVar(&w.force, "force", false, "replace files that are there")
@@ -129,7 +130,7 @@ func (w *workspaceCommand) put(ctx context.Context, args []string) error {
 	} else if len(content) > most {
 		return fmt.Errorf("%s is larger than any workspace, which is %d MiB at most", args[1], policy.MaxWorkspaceMB)
 	}
-	_, err = w.PutFile(ctx, args[0], path, content, mode)
+	_, err = w.PutFileUnder(ctx, w.policy, args[0], path, content, mode)
 	return err
 }
 

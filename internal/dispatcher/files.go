@@ -3,6 +3,7 @@ package dispatcher
 import (
 	"bytes"
 	"errors"
+	"io"
 	"mime"
 	"net/http"
 	"path"
@@ -35,13 +36,16 @@ func (d *Dispatcher) jobFile(c *call) (http.Handler, error) {
 	ctx, cancel = c.queueContext()
 	defer cancel()
 	content, err := file.Read(ctx)
-	return attachment{file.Path, file.MediaType, content}, err
+	return attachment{file.Path, file.MediaType, bytes.NewReader(content)}, err
 }
 
 // attachment serves what a program made, so that no browser runs it as a page of ours.
 type attachment struct {
 	path, mediaType string
-	content         []byte
+	content         interface {
+		io.ReadSeeker
+		Size() int64
+	}
 }
 
 func (a attachment) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -51,8 +55,8 @@ func (a attachment) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
-	_ = http.NewResponseController(w).SetWriteDeadline(transferDeadline(int64(len(a.content))))
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(a.content))
+	_ = http.NewResponseController(w).SetWriteDeadline(transferDeadline(a.content.Size()))
+	http.ServeContent(w, r, "", time.Time{}, a.content)
 }
 
 // fill puts the content of a result's large files in place of their URLs.

@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,12 @@ func (d *Dispatcher) workspace(c *call) (*workspace, error) {
 	if w.State, err = w.Session.State(ctx); err != nil {
 		return nil, aboutWorkspace(err)
 	}
-	name, err := c.policy(w.Policy, c.rules)
+	return w, d.govern(c, w, w.Policy)
+}
+
+// govern puts a workspace under the policy that the call names, or else under usual.
+func (d *Dispatcher) govern(c *call, w *workspace, usual string) error {
+	name, err := c.policy(usual, c.rules)
 	if err != nil {
 		name, err = c.policy("", c.rules)
 	}
@@ -46,7 +52,7 @@ func (d *Dispatcher) workspace(c *call) (*workspace, error) {
 	}
 	w.rules = c.rules.Policies[name]
 	w.limits = d.workspaceLimits(w.rules)
-	return w, err
+	return err
 }
 
 // workspaceLimits ends a workspace within the retention, after which its blobs are pruned.
@@ -97,11 +103,18 @@ func (d *Dispatcher) forkWorkspace(c *call) (*api.Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := c.queueContext()
+	defer cancel()
+	source, err := d.cfg.Queue.Workspace(ctx, c.tenant, from.Session)
+	if err != nil {
+		return nil, aboutWorkspace(err)
+	}
+	if err := d.govern(c, w, cmp.Or(w.Policy, source.Policy)); err != nil {
+		return nil, err
+	}
 	if err := w.mayGrow(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := c.queueContext()
-	defer cancel()
 	state, err := w.Fork(ctx, from.Session, from.Snapshot, w.limits)
 	if err != nil {
 		return nil, aboutWorkspace(err)

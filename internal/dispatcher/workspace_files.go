@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"context"
+	"io"
 	"io/fs"
 	"net/http"
 	"strconv"
@@ -52,17 +53,21 @@ func (d *Dispatcher) getFile(c *call) (http.Handler, error) {
 	case !entry.Mode.IsRegular():
 		return nil, refuse(http.StatusConflict, "path: %q is a link to %.200q, and links are never followed", path, entry.Target)
 	}
-	if err := c.hold(entry.Size); err != nil {
+	if err := c.hold(min(entry.Size, snapshot.ReaderBytes)); err != nil {
 		return nil, err
 	}
 	ctx, cancel := c.transferContext(entry.Size)
-	defer cancel()
-	files, err := w.Read(ctx, entry)
+	context.AfterFunc(c.Context(), cancel) // the content is read as the answer is written
+	content := w.Open(ctx, entry)
+	start, err := io.ReadAll(io.NewSectionReader(content, 0, sniffBytes))
 	if err != nil {
 		return nil, aboutWorkspace(err)
 	}
-	return attachment{path, jobs.NewResultFile(path, files[0].Content).MediaType, files[0].Content}, nil
+	return attachment{path, jobs.MediaType(path, start), content}, nil
 }
+
+// sniffBytes is as much of a file as its media type depends on.
+const sniffBytes = 512
 
 func (d *Dispatcher) putFile(c *call) (*api.Workspace, error) {
 	mode, err := c.mode()

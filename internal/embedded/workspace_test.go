@@ -44,6 +44,25 @@ func TestWorkspaceRoutes(t *testing.T) {
 	f.do("DELETE", list, "").expect(t, 200, `"removed":false`)
 }
 
+func TestALargeFileIsServedInRanges(t *testing.T) {
+	t.Parallel()
+	f := start(t, configured(t, ""))
+	const file, half = "/v1/sessions/s/files/large", 2<<20 - 2
+	content := strings.Repeat("a", half) + "the middle" + strings.Repeat("z", half)
+	f.do("PUT", file, content).expect(t, 200, "")
+	equal(t, "across two pieces", f.do("GET", file, "", "Range", fmt.Sprintf("bytes=%d-%d", half, half+9)).body, "the middle")
+	equal(t, "the whole is as it was sent", f.get(file).body == content, true)
+}
+
+func TestAForkGoesByThePolicyOfItsSource(t *testing.T) {
+	t.Parallel()
+	f := start(t, configured(t, "policies: {default: {workspace: {disabled: true}}, agents: {}}"))
+	must(f.client.PutFileUnder(t.Context(), "agents", "s", "f", []byte("kept"), 0))
+	f.do("POST", "/v1/sessions/new/workspace", `{"session": "s"}`).expect(t, 403, "disables")
+	f.run(jobs.Job{Code: "x", Session: "s", Policy: "agents", Workspace: true})
+	f.do("POST", "/v1/sessions/new/workspace", `{"session": "s"}`).expect(t, 200, `"path":"f"`)
+}
+
 func TestOnlyAForkWithinATenantSharesFiles(t *testing.T) {
 	t.Parallel()
 	nobody, ctx := start(t, configured(t, tenants)), t.Context()

@@ -63,7 +63,7 @@ func (t *tools) write(ctx context.Context, _ *sdk.CallToolRequest, in writeInput
 	case in.Content != nil && len(content) == 0:
 		content = []byte(*in.Content)
 	}
-	if _, err := t.Client.PutFileUnder(ctx, t.Policy, t.Session, name, content); err != nil {
+	if _, err := t.Client.PutFileUnder(ctx, t.Policy, t.Session, name, content, 0); err != nil {
 		return nil, err
 	}
 	return success(fmt.Sprintf("Wrote %s (%s).", quoted(name), size(int64(len(content))))), nil

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -11,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/mayfly-fleet/mayfly/jobs/queue"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -43,8 +41,8 @@ func each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 // Read returns entries with their content. It reads each blob once.
 func (s Session) Read(ctx context.Context, entries ...Entry) ([]File, error) {
 	type copying struct {
-		offset int64
-		into   []byte
+		from piece
+		into []byte
 	}
 	files, wanted := make([]File, len(entries)), map[string][]copying{}
 	for i, entry := range entries {
@@ -52,7 +50,7 @@ func (s Session) Read(ctx context.Context, entries ...Entry) ([]File, error) {
 		files[i] = File{entry.Path, entry.Mode, content}
 		content = content[copy(content, entry.Target):]
 		for _, piece := range entry.Pieces {
-			wanted[piece.Blob] = append(wanted[piece.Blob], copying{piece.Offset, content[:piece.Size]})
+			wanted[piece.Blob] = append(wanted[piece.Blob], copying{piece, content})
 			content = content[piece.Size:]
 		}
 	}
@@ -62,9 +60,11 @@ func (s Session) Read(ctx context.Context, entries ...Entry) ([]File, error) {
 			return err
 		}
 		for _, want := range wanted[digest] {
-			if copy(want.into, content[min(want.offset, int64(len(content))):]) < len(want.into) {
-				return fmt.Errorf("blob %s: %w: it is shorter than a snapshot says", digest, queue.ErrCorrupt)
+			part, err := want.from.in(content)
+			if err != nil {
+				return err
 			}
+			copy(want.into, part)
 		}
 		return nil
 	})
