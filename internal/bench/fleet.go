@@ -80,8 +80,7 @@ func newFleets(cfg Config) (fleets, error) {
 // withEveryQuota returns the configuration at path, if any, with the default
 // policy's quota replaced.
 func withEveryQuota(path string) ([]byte, error) {
-	loaded, err := config.Load(path)
-	if err != nil {
+	if _, err := config.Load(path); err != nil {
 		return nil, err
 	}
 	doc := map[string]any{}
@@ -94,13 +93,22 @@ func withEveryQuota(path string) ([]byte, error) {
 			return nil, err
 		}
 	}
-	policy := loaded.Policies[jobs.DefaultPolicy]
-	if err := yaml.Unmarshal([]byte(everyQuota), &policy.Quota); err != nil {
+	// A policy is edited as it is written, since a list that is left out is not an empty one.
+	policy := under(under(doc, "policies"), jobs.DefaultPolicy)
+	if err := yaml.Unmarshal([]byte("quota: "+everyQuota), policy); err != nil {
 		return nil, err
 	}
-	loaded.Policies[jobs.DefaultPolicy] = policy
-	doc["policies"] = loaded.Policies
 	return yaml.Marshal(doc)
+}
+
+// under returns the mapping at a key, which it makes if there is none.
+func under(parent map[string]any, key string) map[string]any {
+	child, ok := parent[key].(map[string]any)
+	if !ok {
+		child = map[string]any{}
+		parent[key] = child
+	}
+	return child
 }
 
 // describeLog says what storing a job costs these fleets.

@@ -64,6 +64,9 @@ func TestEveryQuotaIsLaidOverTheConfiguration(t *testing.T) {
 		if q := policy.Quota; min(q.Jobs, q.JobsPerMinute, q.CPUMS, q.Concurrent) < 1000 || policy.Limits.TimeoutMS != int64(timeout) || hasBash != (path == "") {
 			t.Errorf("got\n%s", data)
 		}
+		if !policy.Guard.Empty() || policy.Network.Egress != nil {
+			t.Errorf("the policy has gained rules:\n%s", data)
+		}
 	}
 }
 
