@@ -5,6 +5,7 @@ package conformance
 
 import (
 	"cmp"
+	"os"
 	"errors"
 	"strings"
 	"testing"
@@ -27,6 +28,9 @@ type Config struct {
 	// Sabotage lists the ways in which an operator can end a sandbox from
 	// outside. None may earn the job a verdict.
 	Sabotage map[string]func(t *testing.T, sandboxID string)
+	// Variant marks a backend that also passes the whole suite in another form. Unless
+	// MAYFLY_TEST_ALL is set, only its programs, walls and limits are tested.
+	Variant bool
 }
 
 type suite struct {
@@ -45,6 +49,9 @@ func Run(t *testing.T, cfg Config) {
 	t.Run("programs", s.each(programs))
 	t.Run("walls", s.each(walls))
 	t.Run("limits", s.each(limits))
+	if cfg.Variant && os.Getenv("MAYFLY_TEST_ALL") == "" {
+		return
+	}
 	t.Run("stacks", s.each(stacks))
 	t.Run("large stack", s.largeStack)
 	t.Run("mounts", s.each(mounts))

@@ -56,7 +56,7 @@ func TestConformance(t *testing.T) {
 	for runtime, isolation := range map[string]jobs.Isolation{"runc": jobs.Container, "runsc": jobs.GVisor} {
 		t.Run(runtime, func(t *testing.T) {
 			b := open(t, Config{Runtime: runtime})
-			conformance.Run(t, conformance.Config{Backend: b, Isolation: isolation, Sabotage: map[string]func(*testing.T, string){
+			conformance.Run(t, conformance.Config{Backend: b, Isolation: isolation, Variant: runtime != "runc", Sabotage: map[string]func(*testing.T, string){
 				"remove": func(t *testing.T, id string) {
 					must(t, b.engine.ContainerRemove(t.Context(), id, container.RemoveOptions{Force: true}))
 				},

@@ -69,7 +69,7 @@ func open(t testing.TB, cfg Config) *Backend {
 
 func conform(t *testing.T, cfg Config, languages map[string]executor.Language) {
 	b := open(t, cfg)
-	conformance.Run(t, conformance.Config{Backend: b, Languages: languages, Isolation: jobs.Container, Sabotage: map[string]func(*testing.T, string){
+	conformance.Run(t, conformance.Config{Backend: b, Variant: cfg.NoTemplates || languages != nil, Languages: languages, Isolation: jobs.Container, Sabotage: map[string]func(*testing.T, string){
 		"kill": func(t *testing.T, id string) {
 			s, _ := b.live.Load(id)
 			must(t, unix.PidfdSendSignal(s.(*sandbox).held[pidfdAt], unix.SIGKILL, nil, 0))

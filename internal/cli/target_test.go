@@ -62,7 +62,13 @@ func TestJobsContinueTheCallersTraceAndSayOnceWhyTheyWait(t *testing.T) {
 			if sent := r.Header.Get("Traceparent"); sent != parent {
 				t.Errorf("%s sent the traceparent %q", command, sent)
 			}
-			answer(w, r)
+			if !strings.HasSuffix(r.URL.Path, "/events") {
+				answer(w, r)
+				return
+			}
+			const status = "event: status\nid: 0\ndata: {\"status\":\"queued\",\"reason\":\"no worker is live\"}\n\n"
+			w.Header().Set("Content-Type", "text/event-stream")
+			_, _ = io.WriteString(w, status+status+"event: result\nid: end\ndata: {\"id\":\"j\",\"status\":\"ok\",\"exit_code\":0}\n\n")
 		})))
 		if got.code != 0 || strings.Count(got.stderr, "job j is waiting: no worker is live\n") != 1 {
 			t.Errorf("%s: got %+v", command, got)

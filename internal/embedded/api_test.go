@@ -162,9 +162,18 @@ func TestTheAPIDescribesItself(t *testing.T) {
 			t.Errorf("a result has %s, and its schema has not", field)
 		}
 	}
+	lacking := map[string]string{ // what a plain job and its session do not have
+		"/v1/jobs/{id}/delivery": "no callback", "/v1/jobs/{id}/files/{path}": "no such file", "/v1/jobs/{id}/fixtures": "no fixtures",
+		"/v1/sessions/{id}/files/{path}": "no file", "/v1/sessions/{id}/fixtures": "no fixtures",
+	}
 	for path, operations := range doc.Paths {
-		if operations["get"] != nil {
-			f.get(strings.Replace(path, "{id}", id, 1)).expect(t, 200, "")
+		if operations["get"] == nil {
+			continue
+		}
+		if answer := f.get(strings.Replace(path, "{id}", id, 1)); lacking[path] != "" {
+			answer.expect(t, 404, lacking[path])
+		} else {
+			answer.expect(t, 200, "")
 		}
 	}
 }
