@@ -5,8 +5,8 @@ package conformance
 
 import (
 	"cmp"
-	"os"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 
