@@ -38,7 +38,7 @@ func (f *fleet) watch(id string) func() client.Event {
 // openEvents returns a stream that is read only as far as the test reads it.
 func (f *fleet) openEvents(id string) io.ReadCloser {
 	f.t.Helper()
-	response, err := f.HTTPClient().Do(must(http.NewRequestWithContext(f.t.Context(), "GET", f.URL()+"/v1/jobs/"+id+"/events", nil)))
+	response, err := f.HTTPClient().Do(must(http.NewRequestWithContext(f.t.Context(), http.MethodGet, f.URL()+"/v1/jobs/"+id+"/events", nil)))
 	if err != nil {
 		f.t.Fatal(err)
 	}
