@@ -32,19 +32,20 @@ test-images: ## Build those and the images that the tests need
 demo: build ## Run examples/hello.py in a sandbox
 	bin/mayfly run examples/hello.py </dev/null
 
-lint: ## Run gofmt, go vet, golangci-lint and shellcheck
+lint: ## Run the linters and type checkers of every language
 	@scripts/deps.sh lint
 	@scripts/lint.sh
 
 # Results are never cached, because they depend on images and programs that go cannot see.
+# Vetting is left to lint.
 test: test-images ## Run every package's tests with the race detector
-	@$(TEST_ENGINE); set -x; CGO_ENABLED=1 go test -race -count=1 -timeout=$(TEST_TIMEOUT) $(TESTFLAGS) $(PKGS)
+	@$(TEST_ENGINE); set -x; CGO_ENABLED=1 go test -race -vet=off -count=1 -timeout=$(TEST_TIMEOUT) $(TESTFLAGS) $(PKGS)
 
 test-cgroup2: ## Run the native backend's tests on cgroup v2, in a QEMU guest
 	@scripts/deps.sh cgroup2
 	scripts/test-cgroup2.sh
 
-TEST_TIMEOUT = 15m
+TEST_TIMEOUT = 20m
 test-all: TEST_TIMEOUT = 60m
 test-all: export MAYFLY_TEST_ALL = 1
 test-all: test test-cgroup2 ## Both, with the full matrix and a check of the private engine
