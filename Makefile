@@ -36,16 +36,22 @@ lint: ## Run the linters and type checkers of every language
 	@scripts/deps.sh lint
 	@scripts/lint.sh
 
+# These are left to test-all, or to a `make test` with TESTFLAGS, to keep CI within 25 minutes.
+SLOW := ^Test(Bench(Measures|Says|Only).*|StockImages|ComposeWithTLS|TrustTLSAndSecrets|TrustInACluster|APauseIsNoTimeout
+SLOW := $(SLOW)|ANewcomerWaitsOneRoundBehindTenThousand|SamplesShareTheirTests)$$|^TestConformance$$/^(rootless|off_the)
+
 # Results are never cached, because they depend on images and programs that go cannot see.
 # Vetting is left to lint.
 test: test-images ## Run every package's tests with the race detector
-	@$(TEST_ENGINE); set -x; CGO_ENABLED=1 go test -race -vet=off -count=1 -timeout=$(TEST_TIMEOUT) $(TESTFLAGS) $(PKGS)
+	@$(TEST_ENGINE); set -x; CGO_ENABLED=1 go test -race -vet=off -count=1 -timeout=$(TEST_TIMEOUT) $(or $(TESTFLAGS),$(SKIP)) $(PKGS)
 
 test-cgroup2: ## Run the native backend's tests on cgroup v2, in a QEMU guest
 	@scripts/deps.sh cgroup2
 	scripts/test-cgroup2.sh
 
 TEST_TIMEOUT = 20m
+SKIP = -skip='$(SLOW)'
+test-all: SKIP =
 test-all: TEST_TIMEOUT = 60m
 test-all: export MAYFLY_TEST_ALL = 1
 test-all: test test-cgroup2 ## Both, with the full matrix and a check of the private engine
