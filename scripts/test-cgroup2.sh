@@ -6,7 +6,8 @@
 #   scripts/test-cgroup2.sh [cgroup] [native]   the packages to test (default: both)
 #
 #   MAYFLY_TEST_RUN    go test's -run (default: every test)
-#   MAYFLY_TEST_SKIP   go test's -skip (default: conformance with templates off or rootless)
+#   MAYFLY_TEST_SKIP   go test's -skip (default: conformance with templates off or rootless,
+#                      and plots, for which the guest has no matplotlib)
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # shellcheck source=scripts/lib.sh
@@ -72,7 +73,7 @@ pack() {
 		[[ $name != native ]] || go build -ldflags='-s -w' -o "$dir/" ./cmd/mayfly-guest
 	done
 	cp scripts/cgroup2-guest.sh "$dir/run"
-	printf '%s\n' "-test.run=${MAYFLY_TEST_RUN:-}" "-test.skip=${MAYFLY_TEST_SKIP-^TestConformance$/(off|rootless)}" >"$dir/flags"
+	printf '%s\n' "-test.run=${MAYFLY_TEST_RUN:-}" "-test.skip=${MAYFLY_TEST_SKIP-^TestConformance$/(off|rootless)|Plot}" >"$dir/flags"
 	tar -cf "$scratch/tests.tar" --owner=0 --group=0 --mode=a+rX -C "$dir" .
 	truncate -s %1M "$scratch/tests.tar"
 }
