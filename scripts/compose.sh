@@ -7,22 +7,10 @@ set -euo pipefail
 
 readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/mayfly/compose
 
-# fetch_compose puts the program in the cache whole or not at all.
-fetch_compose() (
-	have micromamba || die "install Docker Compose 2 or later, or micromamba, which can fetch it"
-	mkdir -p "$cache"
-	scratch=$(mktemp -d "$cache/partial.XXXXXX")
-	trap 'rm -rf "$scratch"' EXIT
-	say "Installing Docker Compose into $cache"
-	micromamba create -q -y -p "$scratch/env" --override-channels -c conda-forge --no-deps 'docker-compose>=2' >&2
-	cp -L "$scratch/env/bin/docker-compose" "$scratch/"
-	mv "$scratch/docker-compose" "$cache/"
-)
-
 if docker compose version >/dev/null 2>&1; then
 	exec docker compose "$@"
 elif version=$(docker-compose version --short 2>/dev/null) && [[ $version != 1.* ]]; then
 	exec docker-compose "$@"
 fi
-[[ -x $cache/docker-compose ]] || fetch_compose
+[[ -x $cache/docker-compose ]] || fetch_program "Docker Compose 2 or later" 'docker-compose>=2' "$cache/docker-compose"
 exec "$cache/docker-compose" "$@"

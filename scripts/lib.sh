@@ -67,3 +67,16 @@ runtimes() {
 		--format '{{range $name, $_ := .Runtimes}}{{$name}} {{end}}' 2>/dev/null) &&
 		[[ -n $names ]] && echo " $names"
 }
+
+# fetch_program NAME PACKAGE PATH puts a program of conda-forge's at PATH, whole or not at all.
+fetch_program() (
+	local folder=${3%/*} program=${3##*/}
+	have micromamba || die "install $1, or micromamba, which can fetch it"
+	mkdir -p "$folder"
+	scratch=$(mktemp -d "$folder/partial.XXXXXX")
+	trap 'rm -rf "$scratch"' EXIT
+	say "Installing $1 into $folder"
+	micromamba create -q -y -p "$scratch/env" --override-channels -c conda-forge --no-deps "$2" >&2
+	cp -L "$scratch/env/bin/$program" "$scratch/"
+	mv "$scratch/$program" "$folder/"
+)
