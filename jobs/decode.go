@@ -27,10 +27,11 @@ func Decode(data []byte) (*Job, error) {
 	if err := Unmarshal(data, &sent); err != nil {
 		return nil, err
 	}
-	if sent.Code == nil {
+	if sent.Code != nil {
+		sent.Job.Code = *sent.Code
+	} else if !sent.Wake {
 		return nil, Invalid("code", "is required")
 	}
-	sent.Job.Code = *sent.Code
 	return &sent.Job, nil
 }
 

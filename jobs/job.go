@@ -52,13 +52,22 @@ type Job struct {
 	Writable      []string          `json:"writable,omitzero" required:"false" doc:"Narrows the policy's writable folders to these, of /workspace, /tmp and /dev/shm. Empty, none is writable."`
 	NoExec        bool              `json:"noexec,omitzero" required:"false" doc:"No file in those three folders can be executed or loaded as a library."`
 	Isolation     Isolation         `json:"isolation,omitempty" enum:"container,gvisor-shared,gvisor,vm" doc:"The weakest isolation that may run the job."`
-	Image         string            `json:"image,omitempty" doc:"The digest that the language's image must have, as in a result's sandbox.image. On any other the job is blocked."`
+	Image         string            `json:"image,omitempty" doc:"An image that the policy's images allows. Or the digest that the language's own must have, as in a result's sandbox.image: on any other the job is blocked."`
 	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`
 	Deadline      time.Time         `json:"deadline,omitzero" required:"false" doc:"The latest start."`
 	MaxAttempts   int               `json:"max_attempts,omitzero" required:"false" doc:"Bounds retries after faults of the fleet."`
 	Probe         bool              `json:"probe,omitzero" required:"false" doc:"Run the probe of mayfly doctor that args names, in place of the code."`
 	Callback      string            `json:"callback,omitempty" doc:"A URL to which the final result is posted. The operator must have allowed its host."`
 	Labels        map[string]string `json:"labels,omitempty" doc:"Copied to the result."`
+
+	Sandbox     string    `json:"sandbox,omitempty" doc:"The id of the live sandbox to run in. Its files and background processes outlast the job."`
+	Wake        bool      `json:"wake,omitzero" required:"false" doc:"Only start or resume the sandbox, and run nothing."`
+	Cell        bool      `json:"cell,omitzero" required:"false" doc:"Run the code in the sandbox's interpreter for the language, as a notebook does."`
+	Context     string    `json:"context,omitempty" doc:"Names an interpreter of the cell's own, with other variables than the usual one."`
+	User        string    `json:"user,omitempty" doc:"root, or another user of the image."`
+	Cwd         string    `json:"cwd,omitempty" doc:"The folder to start in; /workspace when left out."`
+	Interactive bool      `json:"interactive,omitzero" required:"false" doc:"Keep standard input open for more, which the job's input route takes."`
+	Terminal    *Terminal `json:"terminal,omitzero" required:"false" doc:"Run on a terminal of this size. Its output is stdout, and its input stays open."`
 }
 
 // Input returns the program's standard input, whichever field carries it.

@@ -61,6 +61,9 @@ type Result struct {
 	StderrTruncated bool              `json:"stderr_truncated"`
 	Files           []ResultFile      `json:"files,omitempty" doc:"Those that collect matched, and the plots that the program showed."`
 	FilesOmitted    []Omission        `json:"files_omitted,omitempty" doc:"Files and plots that were left out."`
+	Value           *string           `json:"value,omitzero" required:"false" doc:"The text of a cell's last expression, if that has a value."`
+	Displays        []Display         `json:"displays,omitempty" doc:"What a cell showed, each by media type. Binary content is in base64."`
+	Exception       *Exception        `json:"exception,omitempty" doc:"What a cell raised."`
 	Workspace       *Saved            `json:"workspace,omitempty" doc:"What became of the session's files, in the final result of a job with workspace."`
 	Compile         *Step             `json:"compile,omitempty" doc:"How the compiler fared, in a language that has one."`
 	Passed          *bool             `json:"passed,omitempty" doc:"Whether every test case passed. Only on a verdict of a job with tests."`

@@ -36,10 +36,11 @@ const (
 func (j *Job) Validate() error {
 	errs := []error{
 		validateArgs("args", j.Args), j.validateEnv(), j.validateFiles(), j.validateCollect(),
-		j.validateFunction(), j.validateChecker(), j.validateTests(), j.validateLabels(),
+		j.validateFunction(), j.validateChecker(), j.validateTests(), j.validateLabels(), j.validateLive(),
 	}
 	for _, name := range [...]struct{ field, value string }{
 		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy}, {"image", j.Image},
+		{"sandbox", j.Sandbox}, {"context", j.Context}, {"user", j.User},
 	} {
 		if name.value != "" {
 			errs = append(errs, ValidateName(name.field, name.value))

@@ -27,6 +27,7 @@ type Policy struct {
 	Network Network `yaml:",inline"`
 
 	Workspace Workspace `yaml:"workspace"`
+	Sandboxes Sandboxes `yaml:"sandboxes"`
 
 	Mocks    []Mock `yaml:"mocks"`
 	MockSeed int64  `yaml:"mock_seed"`
@@ -40,7 +41,7 @@ func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
 	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
 	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Folders.Validate(), p.Guard.Validate(), p.Network.Validate(), p.validateMocks()}
-	errs = append(errs, p.Workspace.Validate())
+	errs = append(errs, p.Workspace.Validate(), p.Sandboxes.Validate())
 	if p.Isolation != "" && !p.Isolation.Valid() {
 		errs = append(errs, jobs.Invalid("isolation", "%q is not %s", p.Isolation, jobs.IsolationChoices))
 	}
@@ -52,7 +53,7 @@ func (p Policy) Validate() error {
 
 // ValidateQuota checks a session's or a tenant's quota.
 func ValidateQuota(q ratelimit.Quota) error {
-	if min(q.Jobs, q.JobsPerMinute, q.CPUMS, q.Concurrent) < 0 {
+	if min(q.Jobs, q.JobsPerMinute, q.CPUMS, q.Concurrent, q.Sandboxes, q.SandboxMemoryMB) < 0 {
 		return jobs.Invalid("quota", "a budget cannot be negative; leave it out for no limit")
 	}
 	return nil
@@ -85,6 +86,9 @@ func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
 	}
 	if job.Workspace && p.Workspace.Disabled {
 		return job, jobs.Invalid("workspace", "the policy disables workspaces")
+	}
+	if why := p.NoSandboxes(); why != "" && job.NeedsLive() {
+		return job, jobs.Invalid("policy", "cell, user and cwd need a live sandbox, and %s", why)
 	}
 	return job, p.admitTests(&job)
 }

@@ -14,6 +14,9 @@ const (
 	JobsPerMinute Budget = "jobs_per_minute"
 	CPUMS         Budget = "cpu_ms"
 	Concurrent    Budget = "concurrent"
+
+	Sandboxes       Budget = "sandboxes"
+	SandboxMemoryMB Budget = "sandbox_memory_mb"
 )
 
 // Scope says whose quota refused a job.

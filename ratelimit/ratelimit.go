@@ -18,6 +18,11 @@ type Quota struct {
 	JobsPerMinute int64 `json:"jobs_per_minute,omitzero" yaml:"jobs_per_minute" required:"false"`
 	CPUMS         int64 `json:"cpu_ms,omitzero" yaml:"cpu_ms" required:"false"`
 	Concurrent    int64 `json:"concurrent,omitzero" yaml:"concurrent" required:"false"`
+
+	// These bound the live sandboxes that have not ended. A [Store] does not count them:
+	// their own records do, so that no count can outlast a sandbox.
+	Sandboxes       int64 `json:"sandboxes,omitzero" yaml:"sandboxes" required:"false"`
+	SandboxMemoryMB int64 `json:"sandbox_memory_mb,omitzero" yaml:"sandbox_memory_mb" required:"false"`
 }
 
 // Usage is what has been taken from each budget of a [Quota].

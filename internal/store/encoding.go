@@ -15,6 +15,9 @@ const FormatVersion = 1
 // interactor. An earlier release would pass over those fields, and must fail instead.
 const JudgedFormat = 2
 
+// LiveFormat is the same for a job with a live sandbox or a named image.
+const LiveFormat = 3
+
 // encoding is deterministic, so that equal jobs have equal digests.
 var encoding, _ = cbor.EncOptions{Sort: cbor.SortBytewiseLexical, Time: cbor.TimeRFC3339Nano}.UserBufferEncMode()
 

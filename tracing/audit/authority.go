@@ -40,11 +40,8 @@ func (v *verifier) checkSigner(l *link) {
 
 // broken returns the rule that a signer with these roles broke by writing l.
 func (v *verifier) broken(l *link, roles map[Role]bool) string {
-	unless := func(kept bool, rule string) string {
-		if kept {
-			return ""
-		}
-		return rule
+	if l.Sandbox != nil {
+		return v.brokenInSandbox(l, roles)
 	}
 	if (l.Type == Submitted) != (l.Index == 0) {
 		return "a trail opens with its one submission"
@@ -68,7 +65,8 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 		case l.Outcome == nil:
 			return "a result has an outcome"
 		case l.Outcome.Status == jobs.Cancelled:
-			return unless(roles[Dispatcher], "only a dispatcher cancels a job")
+			step := l.Request != nil && l.Request.Step != nil // which ends with its sandbox
+			return unless(roles[Dispatcher] || step && roles[Worker], "only a dispatcher cancels a job")
 		case l.Outcome.Status == jobs.Blocked:
 			return unless(roles[Dispatcher] || roles[Worker] && v.holdsClaim(l), "only a dispatcher, or the worker that holds the claim, blocks a job")
 		case l.Outcome.Status == jobs.Expired, l.Outcome.Status == jobs.FleetError:
@@ -77,6 +75,13 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim gives a verdict")
 	}
 	return "no node writes events of this type"
+}
+
+func unless(kept bool, rule string) string {
+	if kept {
+		return ""
+	}
+	return rule
 }
 
 // request returns the job's request, from whichever end of its trail is there.

@@ -28,7 +28,7 @@ const (
 
 // Event is one step in the life of a job.
 type Event struct {
-	Type    Type      `json:"type" enum:"submitted,approved,started,called,faulted,interrupted,finished"`
+	Type    Type      `json:"type" enum:"submitted,approved,started,called,faulted,interrupted,finished,created,resumed,snapshotted,paused,lost,rolled_back,updated,accessed,ended"`
 	Index   int       `json:"index" doc:"Position in the job's trail, from 0."`
 	Prev    string    `json:"prev,omitempty" doc:"Hash of the event before."`
 	Time    time.Time `json:"time"`
@@ -49,6 +49,8 @@ type Event struct {
 
 	Request *Request `json:"request,omitempty" doc:"On the first event, on an approval, and again on the last, which can outlive it."`
 	Outcome *Outcome `json:"outcome,omitempty" doc:"On the last event, and on an attempt that had a sandbox and gave no verdict."`
+
+	Sandbox *SandboxEvent `json:"sandbox,omitempty" doc:"On the events of a live sandbox's own trail, where job is the sandbox's id."`
 }
 
 // Claims reports whether the event leaves its job running on Node.
@@ -82,6 +84,11 @@ type Request struct {
 	Tests         int         `json:"tests,omitzero" required:"false" doc:"How many test cases the job has."`
 	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
 	Probe         bool        `json:"probe,omitzero" required:"false" doc:"Whether a probe of mayfly doctor takes the place of the code."`
+
+	Step *Step  `json:"step,omitempty" doc:"The live sandbox that the job runs in."`
+	Live bool   `json:"live,omitzero" required:"false" doc:"Whether it needs a live sandbox: that one, or one that is made for it alone."`
+	Cell bool   `json:"cell,omitzero" required:"false"`
+	User string `json:"user,omitempty"`
 
 	Function string   `json:"function,omitempty" doc:"The function that each case calls."`
 	Checker  *Checker `json:"checker,omitempty" doc:"The job's checker or interactor."`

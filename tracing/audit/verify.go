@@ -138,7 +138,7 @@ func (v *verifier) build(own []*link) {
 	for _, index := range slices.Sorted(maps.Keys(v.chain)) {
 		if v.final != nil {
 			delete(v.chain, index)
-		} else if v.chain[index].Type == Finished {
+		} else if kind := v.chain[index].Type; kind == Finished || kind == Ended {
 			v.final = v.chain[index]
 		}
 	}

@@ -71,7 +71,7 @@ func (l *Log) readPayload(ctx context.Context, record *Record, value any) error 
 	if err != nil {
 		return fmt.Errorf("record %d: %w", record.Seq, err)
 	}
-	return store.DecodeUpTo(store.JudgedFormat, data, value)
+	return store.DecodeUpTo(store.LiveFormat, data, value)
 }
 
 func (l *Log) getPayload(ctx context.Context, stored payload, digest string) ([]byte, error) {

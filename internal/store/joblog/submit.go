@@ -23,7 +23,11 @@ func NewSubmission(tenant, actor string, job *jobs.Job, request *audit.Request) 
 	if err != nil {
 		return nil, err
 	}
-	data, err := store.EncodeAs(formatFor(job.NeedsJudging()), job)
+	format := formatFor(job.NeedsJudging())
+	if job.NeedsLive() || job.NamedImage() != "" {
+		format = store.LiveFormat
+	}
+	data, err := store.EncodeAs(format, job)
 	if err != nil {
 		return nil, err
 	}
