@@ -25,6 +25,7 @@ import (
 //	mayfly.roll.call                    a request for heartbeats (not stored)
 //	mayfly.node.NAME.holds, .recheck    a question or a nudge to a worker (not stored)
 //	mayfly.node.NAME.output             a question about a running job's output (not stored)
+//	mayfly.relay.NAME                   a dispatcher's request about a live sandbox (not stored)
 const (
 	JobPrefix               = "mayfly.job."
 	ChunkPrefix             = "mayfly.chunk."
@@ -40,6 +41,7 @@ const (
 	HeartbeatPrefix         = "mayfly.roll."
 	HeartbeatRequestSubject = HeartbeatPrefix + "call"
 	NodePrefix              = "mayfly.node."
+	RelayPrefix             = "mayfly.relay."
 	inboxPrefix             = "_INBOX_mayfly."
 )
 

@@ -10,6 +10,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 	"github.com/mayfly-fleet/mayfly/internal/store/lanes"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
+	"github.com/mayfly-fleet/mayfly/internal/store/relay"
 	"github.com/mayfly-fleet/mayfly/internal/store/signins"
 )
 
@@ -24,6 +25,7 @@ type Queue struct {
 	Fixtures   *fixtures.Store
 	Callbacks  *callbacks.Store
 	SignIns    *signins.Store
+	Relay      *relay.Relay
 }
 
 // Connect dials NATS. Call [store.Conn.Provision] or [store.Conn.Attach] before anything else.
@@ -41,6 +43,6 @@ func open(conn *store.Conn) *Queue {
 	return &Queue{
 		Conn: conn, Log: log, Lanes: lanes.New(conn, log), Members: membership.New(conn),
 		Blobs: content, Workspaces: blobs.NewWorkspaces(content, log), Fixtures: fixtures.New(conn, content),
-		Callbacks: callbacks.New(conn), SignIns: signins.New(conn),
+		Callbacks: callbacks.New(conn), SignIns: signins.New(conn), Relay: relay.New(conn),
 	}
 }
