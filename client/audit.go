@@ -21,8 +21,18 @@ func (c *Client) Audit(ctx context.Context, id string) ([]audit.Entry, error) {
 // Trail is [Client.Audit] with the time that [audit.Verify] needs to tell the
 // retention from tampering.
 func (c *Client) Trail(ctx context.Context, id string) (*api.Trail, error) {
+	return c.trail(ctx, "jobs", id)
+}
+
+// SandboxTrail returns a live sandbox's own trail: its life, and what its background
+// processes did. Each of its jobs has another.
+func (c *Client) SandboxTrail(ctx context.Context, id string) (*api.Trail, error) {
+	return c.trail(ctx, "sandboxes", id)
+}
+
+func (c *Client) trail(ctx context.Context, collection, id string) (*api.Trail, error) {
 	trail := new(api.Trail)
-	for page, err := range c.auditPages(ctx, "jobs", id) {
+	for page, err := range c.auditPages(ctx, collection, id) {
 		if err != nil {
 			return nil, err
 		}

@@ -5,8 +5,8 @@
 // not known: an [*Error] if the server said so, an [*UnreachableError] if it
 // said nothing, and a [*jobs.FieldError] if the job could not be sent.
 //
-// Every call is safe to repeat, and the client repeats it after a lost
-// connection and when the server says Retry-After; see [WithPatience]. The W3C
+// A call is safe to repeat unless it says otherwise, and the client repeats it after a
+// lost connection and when the server says Retry-After; see [WithPatience]. The W3C
 // trace context of ctx is passed on.
 package client
 

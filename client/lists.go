@@ -43,26 +43,42 @@ func (f Filter) query() (url.Values, error) {
 // Jobs yields the jobs that match, the latest to be submitted or to finish first,
 // fetching a page at a time. An error is the last thing that it yields.
 func (c *Client) Jobs(ctx context.Context, filter Filter) iter.Seq2[api.JobSummary, error] {
-	return func(yield func(api.JobSummary, error) bool) {
-		query, err := filter.query()
+	return listed(ctx, c, "/v1/jobs", filter.query, filter.Limit, func(page *api.JobList) ([]api.JobSummary, string) {
+		return page.Jobs, page.Next
+	})
+}
+
+// listed yields the items of a list, up to a limit above zero. split reads the items and
+// the next cursor from a page.
+func listed[P, T any](
+	ctx context.Context, c *Client, path string, selection func() (url.Values, error), limit int, split func(*P) ([]T, string),
+) iter.Seq2[T, error] {
+	next := func(page *P) string {
+		_, cursor := split(page)
+		return cursor
+	}
+	return func(yield func(T, error) bool) {
+		var none T
+		query, err := selection()
 		if err != nil {
-			yield(api.JobSummary{}, err)
+			yield(none, err)
 			return
 		}
-		listed := 0
-		query.Set("limit", pageSize(filter.Limit, listed))
-		for page, err := range pages(ctx, c, "list", "/v1/jobs", query, func(page *api.JobList) string { return page.Next }) {
+		count := 0
+		query.Set("limit", pageSize(limit, count))
+		for page, err := range pages(ctx, c, "list", path, query, next) {
 			if err != nil {
-				yield(api.JobSummary{}, err)
+				yield(none, err)
 				return
 			}
-			for _, job := range page.Jobs {
-				listed++
-				if !yield(job, nil) || listed == filter.Limit {
+			items, _ := split(page)
+			for _, item := range items {
+				count++
+				if !yield(item, nil) || count == limit {
 					return
 				}
 			}
-			query.Set("limit", pageSize(filter.Limit, listed))
+			query.Set("limit", pageSize(limit, count))
 		}
 	}
 }

@@ -21,6 +21,9 @@ const (
 	// transferTimeout is what a request may take beyond its wait. It ends a request
 	// to a server that has hung.
 	transferTimeout = 2 * time.Minute
+	// sandboxTimeout is transferTimeout for a request that may wait for a sandbox to
+	// start, which can take a turn in the queue and the pull of an image.
+	sandboxTimeout = 30 * time.Minute
 	// expectContinueBytes is the size from which a body is sent only once the server
 	// agrees to read it. Otherwise its 413 can be lost to a connection reset.
 	expectContinueBytes = 1 << 20
@@ -28,6 +31,8 @@ const (
 	// sixfold by JSON and repeated in base64.
 	maxAnswerBytes = 1 << 30
 )
+
+const octetStream = "application/octet-stream"
 
 type request struct {
 	method string
@@ -37,6 +42,10 @@ type request struct {
 	body   []byte
 	// mediaType is that of a body which is not JSON.
 	mediaType string
+	// stream is a body of unknown length, in place of body.
+	stream io.Reader
+	// timeout replaces transferTimeout.
+	timeout time.Duration
 }
 
 // fetch sends r, as often as it takes, and decodes the answer. It ignores
@@ -72,9 +81,21 @@ func (c *Client) fetchBytes(ctx context.Context, r request) ([]byte, error) {
 	return retry(ctx, c, func() ([]byte, error) { return c.try(ctx, r) })
 }
 
+// open returns the body of the first successful answer to a GET, which the caller closes.
+// Only ctx bounds the reading.
+func (c *Client) open(ctx context.Context, path string) (io.ReadCloser, error) {
+	return retry(ctx, c, func() (io.ReadCloser, error) {
+		response, err := c.send(ctx, ctx, request{method: http.MethodGet, path: path})
+		if err != nil {
+			return nil, err
+		}
+		return response.Body, nil
+	})
+}
+
 // try sends r once and returns the body of a successful answer.
 func (c *Client) try(ctx context.Context, r request) ([]byte, error) {
-	bounded, cancel := context.WithTimeout(ctx, r.wait+transferTimeout)
+	bounded, cancel := context.WithTimeout(ctx, r.wait+cmp.Or(r.timeout, transferTimeout))
 	defer cancel()
 	response, err := c.send(ctx, bounded, r)
 	if err != nil {
@@ -121,7 +142,11 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	if r.wait > 0 {
 		target += "?wait=" + r.wait.String()
 	}
-	req, err := http.NewRequestWithContext(ctx, r.method, target, bytes.NewReader(r.body))
+	var body io.Reader = bytes.NewReader(r.body)
+	if r.stream != nil {
+		body = io.NopCloser(r.stream) // it is the caller's to close
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, target, body)
 	if err != nil {
 		return nil, fmt.Errorf("build request: %w", err)
 	}
@@ -129,7 +154,7 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	if r.body != nil || r.mediaType != "" {
 		req.Header.Set("Content-Type", cmp.Or(r.mediaType, "application/json"))
 	}
-	if len(r.body) >= expectContinueBytes {
+	if len(r.body) >= expectContinueBytes || r.stream != nil {
 		req.Header.Set("Expect", "100-continue")
 	}
 	if c.authorization != "" {

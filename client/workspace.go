@@ -67,7 +67,7 @@ func (c *Client) PutFile(ctx context.Context, session, path string, content []by
 	if options.Mode != 0 {
 		query.Set("mode", fmt.Sprintf("%04o", uint32(options.Mode.Perm())))
 	}
-	return fetch[api.Workspace](ctx, c, request{method: http.MethodPut, path: route + "?" + query.Encode(), body: content, mediaType: "application/octet-stream"})
+	return fetch[api.Workspace](ctx, c, request{method: http.MethodPut, path: route + "?" + query.Encode(), body: content, mediaType: octetStream})
 }
 
 // DeleteFile removes a file, a link or a whole folder from a session's workspace, if it
@@ -112,13 +112,7 @@ func (c *Client) OpenSnapshot(ctx context.Context, session, snapshot, since stri
 		return nil, err
 	}
 	route := "/v1/sessions/" + url.PathEscape(session) + "/archive?" + url.Values{"snapshot": {snapshot}, "since": {since}}.Encode()
-	return retry(ctx, c, func() (io.ReadCloser, error) {
-		response, err := c.send(ctx, ctx, request{method: http.MethodGet, path: route})
-		if err != nil {
-			return nil, err
-		}
-		return response.Body, nil
-	})
+	return c.open(ctx, route)
 }
 
 // GetFileRange returns up to length bytes of a workspace's file, from offset on. It
