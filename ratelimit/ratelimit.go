@@ -103,6 +103,11 @@ type Store interface {
 	// of any earlier one, in whole milliseconds. It does nothing before the first
 	// Acquire, or once a later attempt has acquired.
 	Settle(ctx context.Context, job Job, attempt int, cpu time.Duration) error
+	// Charge makes total the CPU time of a live sandbox, which job names, and returns what
+	// is then left. A total below an earlier one changes nothing, so a call may be repeated
+	// or come late. It counts no job, takes no lease and is never refused. The sandbox is
+	// remembered for a week after its last charge, and is then charged in full again.
+	Charge(ctx context.Context, job Job, total time.Duration) (Balances, error)
 	// Session reports a session's standing. An unknown session has used nothing.
 	Session(ctx context.Context, tenant, session string) (Session, error)
 	// Count adds a call to all of its counters, and returns the new count of the

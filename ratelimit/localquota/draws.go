@@ -48,6 +48,30 @@ func (s *Store) Draw(ctx context.Context, job ratelimit.Job, attempt int, d rate
 	return balances, err
 }
 
+// Charge implements [ratelimit.Store].
+func (s *Store) Charge(ctx context.Context, job ratelimit.Job, total time.Duration) (balances ratelimit.Balances, err error) {
+	if err := terms.CheckCharge(1, total); err != nil {
+		return balances, err
+	}
+	err = s.transact(ctx, terms.Sandbox(job), func(t *txn) error {
+		t.charge(total.Milliseconds())
+		balances = t.balances()
+		return nil
+	})
+	return balances, err
+}
+
+func (t *txn) charge(total int64) {
+	added := max(0, total-t.mark.cpu)
+	for i := range t.accounts {
+		t.accounts[i].cpu += added
+		t.putLedger(t.accounts[i])
+	}
+	t.mark.cpu += added
+	t.putMark(terms.Unfinished)
+	t.mark.cpu = 0 // unlike a job's charge it will not be replaced, so the balances include it
+}
+
 // mayBegin refuses an attempt for which the other jobs leave no CPU time, and says whether
 // they leave ample.
 func (t *txn) mayBegin(attempt int64) (ample bool, _ error) {

@@ -27,6 +27,24 @@ func (s *Store) draw(ctx context.Context, sc script, job ratelimit.Job, attempt 
 	if err != nil {
 		return ratelimit.Balances{}, err
 	}
+	return balances(job, answer)
+}
+
+// Charge implements [ratelimit.Store].
+func (s *Store) Charge(ctx context.Context, job ratelimit.Job, total time.Duration) (ratelimit.Balances, error) {
+	if err := terms.CheckCharge(1, total); err != nil {
+		return ratelimit.Balances{}, err
+	}
+	keys, args := operands(terms.Sandbox(job), s.idle, 0, total)
+	answer, err := s.run(ctx, s.scripts.charge, keys, args)
+	if err != nil {
+		return ratelimit.Balances{}, err
+	}
+	return balances(job, answer)
+}
+
+// balances decodes the answer of a script that draws or charges.
+func balances(job ratelimit.Job, answer []any) (ratelimit.Balances, error) {
 	if len(answer) == 3 {
 		return ratelimit.Balances{}, verdict(job, answer)
 	}

@@ -24,7 +24,7 @@ var luaFiles embed.FS
 
 type script struct{ source, sha string }
 
-type scripts struct{ admit, refund, acquire, renew, begin, draw, settle, session, count, keep script }
+type scripts struct{ admit, refund, acquire, renew, begin, draw, settle, charge, session, count, keep script }
 
 // newScripts assembles the scripts around clock, which is Lua that defines now.
 func newScripts(clock string) scripts {
@@ -46,7 +46,7 @@ func newScripts(clock string) scripts {
 		admit: join("prelude", "admit"), refund: join("prelude", "refund"), session: join("prelude", "session"),
 		acquire: join("prelude", "lease", "acquire"), renew: join("prelude", "renew"),
 		begin: join("prelude", "lease", "draws", "begin"), draw: join("prelude", "draws", "draw"), settle: join("prelude", "draws", "settle"),
-		count: join("tallies", "count"), keep: join("tallies", "keep"),
+		charge: join("prelude", "draws", "charge"), count: join("tallies", "count"), keep: join("tallies", "keep"),
 	}
 }
 

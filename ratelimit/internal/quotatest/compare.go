@@ -22,7 +22,7 @@ func Compare(t *testing.T, seed uint64, steps int, a, b Subject) {
 func CompareDraws(t *testing.T, seed uint64, steps int, a, b Subject) {
 	compare(t, seed, steps, a, b, func(random *rand.Rand) call {
 		c := randomCall(random)
-		c.method = pick(random, "Acquire", "Begin", "Begin", "Draw", "Draw", "Settle")
+		c.method = pick(random, "Acquire", "Begin", "Begin", "Draw", "Draw", "Settle", "Charge")
 		c.draw = ratelimit.Draw{Used: pick(random, 0, c.amount), Reserved: pick(random, 0, time.Second, time.Minute)}
 		return c
 	})
@@ -75,6 +75,8 @@ func (c call) outcome(t *testing.T, store ratelimit.Store) (o outcome) {
 		o.balances, err = store.Draw(ctx, c.job, c.attempt, c.draw, time.Minute+c.amount)
 	case "Settle":
 		err = store.Settle(ctx, c.job, c.attempt, c.amount)
+	case "Charge":
+		o.balances, err = store.Charge(ctx, c.job, c.amount)
 	default:
 		err = fmt.Errorf("no method %s", c.method)
 	}

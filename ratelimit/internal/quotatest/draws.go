@@ -107,3 +107,51 @@ func racingDraws(s *scene) {
 		s.Errorf("%d jobs each reserved 100 ms of 1700", granted)
 	}
 }
+
+func (s *scene) charge(job ratelimit.Job, total time.Duration) ratelimit.Balances {
+	s.Helper()
+	balances, err := s.store.Charge(s.Context(), job, total)
+	s.ok(err)
+	return balances
+}
+
+func charges(s *scene) {
+	s.session, s.tenant = quota{CPUMS: 500, Jobs: 1, Concurrent: 1}, quota{CPUMS: 900}
+	box := s.job("a")
+	s.charge(box, 100*ms)
+	s.charge(box, 150*ms)
+	s.charge(box, 150*ms)
+	s.charge(box, 100*ms) // one that comes late
+	s.used(usage{CPUMS: 150})
+
+	namesake := s.job("a")
+	s.ok(s.begin(namesake, 1, 50*ms), s.draw(namesake, 1, 30*ms, 50*ms))
+	want := ratelimit.Balances{Session: ratelimit.Balance{Left: 270 * ms, Reserved: 50 * ms}, Tenant: ratelimit.Balance{Left: 670 * ms, Reserved: 50 * ms}}
+	if got := s.charge(box, 200*ms); got != want {
+		s.Errorf("the balances are %+v, want %+v", got, want)
+	}
+	s.ok(s.settle(namesake, 1, 40))
+
+	s.pass(Idle / 2) // far longer than a settled job is remembered
+	if got := s.charge(box, 600*ms).Session.Left; got != -140*ms {
+		s.Errorf("%v is left of a budget that is overdrawn by 140 ms", got)
+	}
+	s.used(usage{Jobs: 1, CPUMS: 640})
+	s.session.Jobs = 0
+	s.denied(s.admit(s.job("b")), ratelimit.OfSession, ratelimit.CPUMS, 500, 0)
+
+	s.pass(2 * Idle) // paused until the counters have expired
+	s.charge(box, 610*ms)
+	s.used(usage{CPUMS: 10})
+	if _, err := s.store.Charge(s.Context(), box, -ms); err == nil {
+		s.Error("a negative total was taken")
+	}
+}
+
+func racingCharges(s *scene) {
+	s.race(func(i int) error {
+		_, err := s.store.Charge(s.Context(), s.job("a"), time.Duration(i%10)*ms)
+		return err
+	})
+	s.used(usage{CPUMS: 9})
+}

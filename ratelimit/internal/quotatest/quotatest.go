@@ -51,6 +51,8 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 		{"a dead worker's draw lapses", drawsLapse},
 		{"a start reserves nothing of an ample budget", ampleBudgets},
 		{"racing draws are atomic", racingDraws},
+		{"a live sandbox is charged as it goes", charges},
+		{"racing charges count once", racingCharges},
 		{"calls are numbered and capped", callCaps},
 		{"counts of calls expire unless they are kept", callExpiry},
 		{"racing calls each get one number", racingCalls},

@@ -52,12 +52,19 @@ func CheckLease(attempt int, ttl time.Duration) error {
 	return checkAttempt(attempt)
 }
 
-// CheckCharge checks the arguments of Settle.
+// CheckCharge checks the arguments of Settle and Charge.
 func CheckCharge(attempt int, cpu time.Duration) error {
 	if cpu < 0 {
 		return fmt.Errorf("the CPU time %v is negative", cpu)
 	}
 	return checkAttempt(attempt)
+}
+
+// Sandbox returns the job under which a live sandbox is charged. No real job has its id,
+// though one may have the sandbox's.
+func Sandbox(job ratelimit.Job) ratelimit.Job {
+	job.ID += "\x00sandbox"
+	return job
 }
 
 // CheckDraw checks the arguments of Begin and Draw.
