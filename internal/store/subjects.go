@@ -11,6 +11,7 @@ import (
 //	mayfly.chunk.ROLE                   part of a payload too large for its record
 //	mayfly.blob.TENANT.DIGEST.N, .head  a part of a blob, and its size and last use
 //	mayfly.blob.TENANT.sessionNAME.head which snapshot a session has
+//	mayfly.blob.TENANT.sandboxNAME.head which checkpoints a live sandbox keeps
 //	mayfly.blob.TENANT.holdNAME.head    blobs that are being saved
 //	mayfly.blob.TENANT.wanted.head      room that a writer waits for
 //	mayfly.blob.TENANT.account.bytes    what a tenant's blobs take

@@ -1,5 +1,6 @@
-// Package blobs keeps content that many jobs share, by its digest: test sets, fixtures and the
-// files of workspaces. It charges each tenant for its share, and drops what nothing needs.
+// Package blobs keeps content that many jobs share, by its digest: test sets, fixtures, the
+// files of workspaces and the checkpoints of live sandboxes. It charges each tenant for its
+// share, and drops what nothing needs.
 package blobs
 
 import (
@@ -31,7 +32,7 @@ var (
 	// ErrNoBlob means that the tenant has no such blob. It is a [store.ErrNotFound] too.
 	ErrNoBlob = store.KindOf(store.ErrNotFound, "no such blob")
 	// ErrFull means that there is no room for a new blob. It is a [store.ErrFull] too.
-	ErrFull = store.KindOf(store.ErrFull, "the store of files, test sets and fixtures, a quarter of --max-storage, is full until workspaces are deleted or older content passes the retention")
+	ErrFull = store.KindOf(store.ErrFull, "the store of files, test sets and fixtures, a quarter of --max-storage, is full until workspaces are deleted, sandboxes end or older content passes the retention")
 	// ErrTooLarge means that content is over [MaxBytes], or more than one
 	// tenant could put in an empty store.
 	ErrTooLarge = errors.New("too large to store")
@@ -71,6 +72,9 @@ type blobHead struct {
 	Holder string     `cbor:"5,keyasint,omitempty"`
 	Hold   *holdState `cbor:"6,keyasint,omitempty"`
 	Wanted int64      `cbor:"7,keyasint,omitempty"` // see [Store.askForRoom]
+	// Lasting says that the retention does not apply, and only a [Collector] ends it.
+	Lasting bool         `cbor:"8,keyasint,omitempty"`
+	Sandbox *sandboxRoot `cbor:"9,keyasint,omitempty"`
 
 	seq  uint64 // zero if there is no head
 	used time.Time
@@ -78,7 +82,7 @@ type blobHead struct {
 
 // dropped reports whether the head is a tombstone, or missing.
 func (h blobHead) dropped() bool {
-	return !h.Whole && h.Charged == 0 && h.Workspace == nil && h.Hold == nil && h.Wanted == 0
+	return !h.Whole && h.Charged == 0 && h.Workspace == nil && h.Hold == nil && h.Wanted == 0 && h.Sandbox == nil
 }
 
 // Store is one node's view of the blobs. It is safe for concurrent use.
@@ -137,7 +141,7 @@ func (s *Store) upload(ctx context.Context, blob Blob, old blobHead, content []b
 	ctx, cancel := context.WithTimeout(ctx, Grace/2)
 	defer cancel()
 	size, subject := int64(len(content)), blob.subject(headToken)
-	head, err := s.claim(ctx, subject, old, blobHead{Holder: by.holderOf(old)}, size)
+	head, err := s.claim(ctx, subject, old, blobHead{Holder: by.holderOf(old), Lasting: by.lasting || old.Lasting}, size)
 	if err != nil {
 		return err
 	}
@@ -189,7 +193,7 @@ func (s *Store) use(ctx context.Context, blob Blob, by *holdState) (size int64, 
 			return head.Size, err
 		}
 		if by != nil {
-			head.Holder = by.holderOf(head)
+			head.Holder, head.Lasting = by.holderOf(head), head.Lasting || by.lasting
 		}
 		if err := s.updateHead(ctx, blob.subject(headToken), head); !errors.Is(err, store.ErrSuperseded) {
 			return head.Size, err
@@ -240,7 +244,7 @@ func (s *Store) headAt(ctx context.Context, subject string) (blobHead, error) {
 
 func parseHead(msg *store.Message) (blobHead, error) {
 	head := blobHead{seq: msg.Sequence, used: msg.Time}
-	switch err := store.Decode(msg.Data, &head); {
+	switch err := store.DecodeUpTo(store.LiveFormat, msg.Data, &head); {
 	case errors.Is(err, store.ErrNewerFormat):
 		return head, err
 	case err != nil, head.Size < 0, head.Size > MaxBytes:
@@ -261,7 +265,11 @@ func (s *Store) wholeHead(ctx context.Context, blob Blob) (blobHead, error) {
 }
 
 func (s *Store) setHead(ctx context.Context, subject string, head blobHead, options ...jetstream.PublishOpt) (seq uint64, err error) {
-	data, err := store.Encode(head)
+	var format byte = store.FormatVersion
+	if head.Sandbox != nil {
+		format = store.LiveFormat
+	}
+	data, err := store.EncodeAs(format, head)
 	if err != nil {
 		return 0, err
 	}

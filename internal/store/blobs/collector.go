@@ -22,13 +22,13 @@ const (
 	dropWidth = 8
 )
 
-// Collector drops the content of workspaces once nothing needs it, and keeps the tenants'
-// accounts true. Every dispatcher runs one, and any number may collect together.
+// Collector drops the content of workspaces and sandboxes once nothing needs it, and keeps the
+// tenants' accounts true. Every dispatcher runs one, and any number may collect together.
 //
 // It reads the heads of the blobs' stream in order. A head that is rewritten moves to the end,
 // so on reaching the end it knows them all as they were at one moment. A blob that no
-// workspace and no [Hold] needed at that moment can only come back into use by a write of its
-// head, and it is dropped on condition that there has been none.
+// workspace, sandbox or [Hold] needed at that moment can only come back into use by a write of
+// its head, and it is dropped on condition that there has been none.
 type Collector struct {
 	blobs      *Store
 	workspaces *Workspaces
@@ -158,8 +158,8 @@ func (c *Collector) round(ctx context.Context, now time.Time) error {
 	return errors.Join(errs...)
 }
 
-// endRoots drops the workspaces that have expired and the holds that have lapsed. Their
-// snapshots are let go only once the index has read that, since a writer may come first.
+// endRoots drops the workspaces and sandboxes that have expired, and the holds that have lapsed.
+// Their snapshots are let go only once the index has read that, since a writer may come first.
 func (c *Collector) endRoots(ctx context.Context, t *tenantBlobs, now time.Time) error {
 	heads := map[string]blobHead{}
 	for _, name := range t.ended(now) {
@@ -203,7 +203,11 @@ func (c *Collector) listSnapshots(ctx context.Context, t *tenantBlobs) error {
 		if !t.blobs[id].whole { // the retention has taken it
 			continue
 		}
-		digests, err := c.contents(ctx, Blob{store.FromToken(t.token), id})
+		contents := c.contents
+		if snapshot.checkpoint {
+			contents = c.blobs.manifestContents
+		}
+		digests, err := contents(ctx, Blob{store.FromToken(t.token), id})
 		switch {
 		case errors.Is(err, ErrNoBlob):
 			return cmp.Or(c.reread(ctx, t, id), store.ErrSuperseded)

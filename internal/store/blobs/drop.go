@@ -10,9 +10,10 @@ import (
 )
 
 // Prune drops the blobs, and the remains of uploads, whose last use was
-// [Grace] or more before a time. A use at the same moment either saves its
-// blob or finds it gone.
+// [Grace] or more before a time, except for those of live sandboxes. A use at the same
+// moment either saves its blob or finds it gone.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
+	outlasted := map[string]bool{} // which come round again if the server's clock is far behind
 	for from := uint64(1); ; {
 		oldest, err := s.stream.Next(ctx, from, store.BlobPrefix+"*.*."+headToken)
 		if errors.Is(err, store.ErrNotFound) {
@@ -21,9 +22,14 @@ func (s *Store) Prune(ctx context.Context, before time.Time) error {
 			return err
 		}
 		head, formatErr := parseHead(oldest) // one in a newer format is just as old
-		if head.dropped() && formatErr == nil {
+		switch {
+		case head.Lasting && outlasted[oldest.Subject]:
+		case head.Lasting:
+			outlasted[oldest.Subject] = true
+			err = s.outlast(ctx, oldest.Subject, head)
+		case head.dropped() && formatErr == nil:
 			err = s.purge(ctx, oldest.Subject, head.seq+1)
-		} else {
+		default:
 			err = s.drop(ctx, oldest.Subject, head)
 		}
 		if err != nil && !errors.Is(err, store.ErrSuperseded) {

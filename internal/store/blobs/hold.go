@@ -40,6 +40,8 @@ type holdState struct {
 	ID       string `cbor:"1,keyasint"`
 	Since    uint64 `cbor:"2,keyasint,omitempty"` // the sequence of its first head, unless this is that
 	Snapshot string `cbor:"3,keyasint,omitempty"`
+
+	lasting bool // see [Store.NewLastingHold]
 }
 
 // holdNames lends out the names under which a node stores holds. They are used again, so
@@ -173,5 +175,5 @@ func (by holdState) holderOf(head blobHead) string {
 
 // covers reports whether a head as it stands lets a hold rely on its blob.
 func (by holdState) covers(head blobHead) bool {
-	return head.Holder == by.holderOf(head) && (head.Holder != anyHold || head.seq > by.Since)
+	return head.Holder == by.holderOf(head) && (head.Holder != anyHold || head.seq > by.Since) && (head.Lasting || !by.lasting)
 }

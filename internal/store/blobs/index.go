@@ -30,8 +30,8 @@ type tenantBlobs struct {
 
 	blobs  map[string]*indexedBlob
 	unused map[string]*indexedBlob // those of workspaces that no snapshot refers to
-	// roots are the heads that keep snapshots: workspaces and holds. One in a newer format
-	// may keep anything, and is in unknown.
+	// roots are the heads that keep snapshots: workspaces, sandboxes and holds. One in a newer
+	// format may keep anything, and is in unknown.
 	roots     map[string]blobHead
 	unknown   map[string]bool
 	awaited   map[string]time.Time        // when to look again at a workspace that a job keeps past its expiry
@@ -49,8 +49,9 @@ type indexedBlob struct {
 }
 
 type indexedSnapshot struct {
-	roots int
-	blobs []*indexedBlob // its list, and its content once that is known
+	roots      int
+	checkpoint bool           // its list is a [Manifest]
+	blobs      []*indexedBlob // its list, and its content once that is known
 }
 
 func (x *blobIndex) tenant(token string) *tenantBlobs {
@@ -101,7 +102,7 @@ func (t *tenantBlobs) set(name string, head blobHead) {
 		old := t.roots[name]
 		t.charged += head.Charged - old.Charged
 		for _, id := range head.snapshots() {
-			t.keep(id)
+			t.keep(id, head.Sandbox != nil)
 		}
 		for _, id := range old.snapshots() {
 			t.letGo(id)
@@ -129,6 +130,9 @@ func (h blobHead) earlier() []string {
 func (h blobHead) current() (ids []string) {
 	if h.Hold != nil {
 		ids = append(ids, h.Hold.Snapshot)
+	}
+	if h.Sandbox != nil {
+		ids = append(ids, h.Sandbox.Manifests...)
 	}
 	if w := h.Workspace; w != nil {
 		ids = append(ids, w.Snapshot(), w.InUse)
@@ -159,9 +163,9 @@ func (t *tenantBlobs) refile(blob *indexedBlob) {
 	}
 }
 
-func (t *tenantBlobs) keep(id string) {
+func (t *tenantBlobs) keep(id string, checkpoint bool) {
 	if t.snapshots[id] == nil {
-		snapshot := new(indexedSnapshot)
+		snapshot := &indexedSnapshot{checkpoint: checkpoint}
 		t.snapshots[id], t.unlisted[id] = snapshot, snapshot
 		t.use(snapshot, id)
 	}
@@ -192,10 +196,14 @@ func (t *tenantBlobs) letGo(id string) {
 	}
 }
 
-// ended returns the names of the workspaces that are past their expiry, and of the holds that have lapsed.
+// ended returns the names of the workspaces and sandboxes that are past their expiry, and of the
+// holds that have lapsed.
 func (t *tenantBlobs) ended(now time.Time) (names []string) {
 	for name, head := range t.roots {
-		if head.Workspace != nil && !now.Before(head.Workspace.Expires) || head.Hold != nil && now.Sub(head.used) >= Grace {
+		switch {
+		case head.Workspace != nil && !now.Before(head.Workspace.Expires),
+			head.Sandbox != nil && !now.Before(head.Sandbox.Until),
+			head.Hold != nil && now.Sub(head.used) >= Grace:
 			names = append(names, name)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 // ErrShareFull means that a tenant holds as much of the blobs' store as is still free, so
 // that one tenant takes at most half of it. It is an [ErrFull] too.
 var ErrShareFull = store.KindOf(ErrFull,
-	"the tenant has used its share of the store of files, test sets and fixtures: delete workspaces, or wait until older content passes the retention")
+	"the tenant has used its share of the store of files, test sets and fixtures: delete workspaces, end sandboxes, or wait until older content passes the retention")
 
 const accountName = "account.bytes"
 

@@ -6,6 +6,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store"
 	"github.com/mayfly-fleet/mayfly/internal/store/blobs"
 	"github.com/mayfly-fleet/mayfly/internal/store/callbacks"
+	"github.com/mayfly-fleet/mayfly/internal/store/checkpoints"
 	"github.com/mayfly-fleet/mayfly/internal/store/fixtures"
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 	"github.com/mayfly-fleet/mayfly/internal/store/lanes"
@@ -17,15 +18,16 @@ import (
 // Queue is one node's connection, and its view of each part.
 type Queue struct {
 	*store.Conn
-	Log        *joblog.Log
-	Lanes      *lanes.Lanes
-	Members    *membership.Members
-	Blobs      *blobs.Store
-	Workspaces *blobs.Workspaces
-	Fixtures   *fixtures.Store
-	Callbacks  *callbacks.Store
-	SignIns    *signins.Store
-	Relay      *relay.Relay
+	Log         *joblog.Log
+	Lanes       *lanes.Lanes
+	Members     *membership.Members
+	Blobs       *blobs.Store
+	Workspaces  *blobs.Workspaces
+	Checkpoints *checkpoints.Store
+	Fixtures    *fixtures.Store
+	Callbacks   *callbacks.Store
+	SignIns     *signins.Store
+	Relay       *relay.Relay
 }
 
 // Connect dials NATS. Call [store.Conn.Provision] or [store.Conn.Attach] before anything else.
@@ -43,6 +45,13 @@ func open(conn *store.Conn) *Queue {
 	return &Queue{
 		Conn: conn, Log: log, Lanes: lanes.New(conn, log), Members: membership.New(conn),
 		Blobs: content, Workspaces: blobs.NewWorkspaces(content, log), Fixtures: fixtures.New(conn, content),
-		Callbacks: callbacks.New(conn), SignIns: signins.New(conn), Relay: relay.New(conn),
+		Checkpoints: checkpoints.New(content),
+		Callbacks:   callbacks.New(conn), SignIns: signins.New(conn), Relay: relay.New(conn),
 	}
+}
+
+// Close empties the node's cache of checkpoints, and ends the connection.
+func (q *Queue) Close() {
+	q.Checkpoints.Close()
+	q.Conn.Close()
 }
