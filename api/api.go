@@ -67,6 +67,10 @@ type JobSummary struct {
 	Usage     jobs.Usage        `json:"usage"`
 	Worker    string            `json:"worker,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
+
+	Finished time.Time `json:"finished,omitzero" required:"false"`
+	Denied   bool      `json:"denied,omitzero" required:"false" doc:"Whether a call of its was denied, or it was blocked or over a quota."`
+	Sandbox  string    `json:"sandbox,omitempty" doc:"The live sandbox that it is a step of."`
 }
 
 // WorkerList is the live workers, by name.
