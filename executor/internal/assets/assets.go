@@ -24,6 +24,14 @@ var (
 	//go:embed call.js
 	NodeCaller string
 
+	// PythonCells defines main, which runs the cells of a live sandbox.
+	//go:embed cells.py
+	PythonCells string
+
+	// NodeCells is PythonCells for JavaScript.
+	//go:embed cells.js
+	NodeCells string
+
 	// ProbeStarter turns a Python job into the doctor's probe.
 	//go:embed probe_starter.py
 	ProbeStarter string

@@ -2,7 +2,7 @@
 
 It gives matplotlib a font list that was made ahead and fonts to fall back on, and
 makes show() write PNG files beside this one. Nothing is imported until the program
-imports it.
+imports it. The interpreter of cells loads it too, and replaces write.
 """
 
 import os
@@ -108,24 +108,33 @@ def is_blank(artist: Any) -> bool:
     return all(map(is_blank, [*parts, artist.xaxis.label, artist.yaxis.label]))
 
 
-def save(figure: Any) -> None:
-    """Writes a figure, unless it is blank or looks as it did when it was last shown."""
+def render(figure: Any) -> bytes:
+    """Returns a figure as PNG, and notes on it how it looked."""
     import hashlib
     import io
 
-    if is_blank(figure):
-        return
     png = io.BytesIO()
     figure.savefig(png, format="png")
-    digest = hashlib.sha256(png.getvalue()).digest()
-    if getattr(figure, "_mayfly_shown", None) == digest:
+    figure._mayfly_shown = hashlib.sha256(png.getvalue()).digest()
+    return png.getvalue()
+
+
+def save(figure: Any) -> None:
+    """Writes a figure, unless it is blank or looks as it did when it was last shown."""
+    if is_blank(figure):
         return
-    figure._mayfly_shown = digest
+    before = getattr(figure, "_mayfly_shown", None)
+    png = render(figure)
+    if figure._mayfly_shown != before:
+        write(png)
+
+
+def write(png: bytes) -> None:
     # The names sort in the order shown, whichever process showed them.
     name = os.path.join(HERE, "%020d-%d" % (time.monotonic_ns(), os.getpid()))
     try:
         with open(name, "wb") as file:
-            file.write(png.getvalue())
+            file.write(png)
         os.rename(name, name + ".png")
     except OSError as error:
         print("mayfly: a plot was left out:", error.strerror, "in /workspace", file=sys.stderr)
@@ -154,8 +163,9 @@ def adapt_pyplot(pyplot: Any) -> None:
 Hook = Callable[[Any], None]
 BEFORE: Dict[str, Hook] = {"matplotlib.font_manager": lend_font_list}
 AFTER: Dict[str, Hook] = {"matplotlib.font_manager": adapt_fonts, "matplotlib._mathtext": adapt_mathtext}
+SHOWING: Dict[str, Hook] = {"matplotlib.figure": adapt_figure, "matplotlib.pyplot": adapt_pyplot}
 if os.environ.get("MAYFLY_PLOTS"):
-    AFTER.update({"matplotlib.figure": adapt_figure, "matplotlib.pyplot": adapt_pyplot})
+    AFTER.update(SHOWING)
 
 
 class Finder:
@@ -194,4 +204,5 @@ def give_way() -> None:
 
 
 sys.meta_path.insert(0, Finder)
-give_way()
+if __name__ == "sitecustomize":
+    give_way()
