@@ -34,6 +34,13 @@ const (
 	maxTerminalSize = 1000
 )
 
+// Bounds on cells. Their displays together are within limits.collect_bytes.
+const (
+	MaxInterpreters  = 16 // in one sandbox
+	MaxDisplays      = 100
+	MaxCellTextBytes = 64 << 10 // of a value, and of each part of an exception
+)
+
 // DefaultSandboxLimits returns the limits of a live sandbox that states none. Memory, cores,
 // processes and disk are for all of it, and the others are the defaults of its jobs.
 func DefaultSandboxLimits() Limits {

@@ -40,6 +40,8 @@ function relay() {
 
 const DISPLAY = Symbol.for("Jupyter.display"), RECEIVE = Symbol.for("mayfly.receive");
 const IMPORT = "$mport"; // as long as the keyword, so that columns stay true
+const TEXT_BYTES = 64_000; // with the note of what is left out, within jobs.MaxCellTextBytes
+const OWN_FRAMES = /\n +at [^\n{]*\(node:inspector:[^\n{]*\)(\n +at [^\n{]*[^\n{ ])*/g;
 const INTERRUPTED = { name: "Interrupted", message: "the cell was interrupted", traceback: "Interrupted\n" };
 
 const session = new inspector.Session();
@@ -49,6 +51,12 @@ let current; // the cell that runs
 
 function reply(cell, replies) {
   if (cell) worker.postMessage({ number: cell.number, replies });
+}
+
+function shorten(text) {
+  const whole = Buffer.from(text), half = TEXT_BYTES / 2;
+  if (whole.length <= TEXT_BYTES) return text;
+  return `${whole.subarray(0, half)}\n[... ${whole.length - TEXT_BYTES} bytes left out ...]\n${whole.subarray(-half)}`;
 }
 
 function asText([type, content]) {
@@ -122,11 +130,10 @@ async function evaluate(cell) {
 
 // describe returns an error without the frames below the cell's.
 function describe(error) {
-  if (!util.types.isNativeError(error) && !(error instanceof Error)) {
-    return { name: "Error", message: util.format("%s", error), traceback: `Uncaught ${util.inspect(error)}\n` };
-  }
-  const traceback = util.inspect(error).replace(/\n +at [^\n]*\(node:inspector:[^\n]*?( \{)?(\n +at [^\n]*?( \{)?)*$/gm, "$1$3");
-  return { name: String(error.name), message: String(error.message), traceback: traceback + "\n" };
+  const isError = util.types.isNativeError(error) || error instanceof Error;
+  const { name, message } = isError ? error : { name: "Error", message: util.format("%s", error) };
+  const traceback = isError ? util.inspect(error).replace(OWN_FRAMES, "") : `Uncaught ${util.inspect(error)}`;
+  return { name: shorten(String(name)), message: shorten(String(message)), traceback: shorten(traceback) + "\n" };
 }
 
 // enter gives the interpreter a cell's variables, arguments, input and folder.
@@ -162,8 +169,9 @@ async function run(cell) {
     const [value] = await evaluate(cell);
     if (cell.stdin?.readableFlowing) await finished(cell.stdin, { writable: false });
     await new Promise(setImmediate); // what is already due belongs to this cell
-    if (value?.[DISPLAY]) show(cell, { ...(await value[DISPLAY]()), "text/plain": util.inspect(value) });
-    finish(cell, value === undefined ? { done: 0 } : { value: util.inspect(value), done: 0 });
+    const text = shorten(util.inspect(value));
+    if (value?.[DISPLAY]) show(cell, { ...(await value[DISPLAY]()), "text/plain": text });
+    finish(cell, value === undefined ? { done: 0 } : { value: text, done: 0 });
   } catch (error) {
     finish(cell, { exception: describe(error), done: 1 });
   }

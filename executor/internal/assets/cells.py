@@ -32,6 +32,7 @@ RICH_FORMS = {
     "svg": "image/svg+xml", "png": "image/png", "jpeg": "image/jpeg",
 }
 CO_COROUTINE = 0x80
+TEXT_BYTES = 64_000  # with the note of what is left out, within jobs.MaxCellTextBytes
 
 replying = threading.RLock()
 plots: Dict[str, Any] = {"__name__": "plots", "__file__": OWN_FILE}  # the globals of the plot hook
@@ -45,6 +46,13 @@ def reply(kind: str, body: object = None) -> None:
     with replying:
         while line:
             line = line[os.write(REPLIES, line):]
+
+
+def shorten(text: str) -> str:
+    whole, half = text.encode(errors="backslashreplace"), TEXT_BYTES // 2
+    if len(whole) > TEXT_BYTES:
+        whole = whole[:half] + b"\n[... %d bytes left out ...]\n" % (len(whole) - TEXT_BYTES) + whole[-half:]
+    return whole.decode(errors="ignore")
 
 
 def as_text(media_type: str, content: object) -> str:
@@ -63,6 +71,7 @@ def show(bundle: Bundle) -> None:
 
 def show_value(bundle: Bundle) -> None:
     if "text/plain" in bundle:
+        bundle = {**bundle, "text/plain": shorten(bundle["text/plain"])}
         reply("value", bundle["text/plain"])
     if bundle.keys() - {"text/plain"}:
         show(bundle)
@@ -253,7 +262,8 @@ def describe(error: BaseException) -> Dict[str, str]:
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames)  # type: ignore[arg-type,unused-ignore]
     report.stack[:] = [frame for frame in report.stack if frame.filename != OWN_FILE]
-    return {"name": type(error).__name__, "message": str(report), "traceback": "".join(report.format())}
+    parts = {"name": type(error).__name__, "message": str(report), "traceback": "".join(report.format())}
+    return {name: shorten(text) for name, text in parts.items()}
 
 
 def add_import_paths() -> None:

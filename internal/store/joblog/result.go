@@ -24,6 +24,10 @@ type output struct {
 	Tests        []jobs.TestResult   `cbor:"8,keyasint,omitempty"`
 	Network      *jobs.Traffic       `cbor:"9,keyasint,omitempty"`
 	Checker      *jobs.CheckerResult `cbor:"10,keyasint,omitempty"`
+
+	Value     *string         `cbor:"11,keyasint,omitempty"`
+	Displays  []jobs.Display  `cbor:"12,keyasint,omitempty"`
+	Exception *jobs.Exception `cbor:"13,keyasint,omitempty"`
 }
 
 // RoomFor returns the bytes of the log that a job may yet need once it is
@@ -46,6 +50,9 @@ func RoomFor(request *audit.Request) int64 {
 	}
 	if request.Collects {
 		room += request.Limits.CollectBytes
+	}
+	if request.Cell {
+		room += request.Limits.CollectBytes + 4*jobs.MaxCellTextBytes
 	}
 	for name, value := range request.Labels {
 		room += 6 * int64(len(name)+len(value)) // as JSON, at worst
@@ -80,6 +87,7 @@ func (j *Job) finalEvent(ctx context.Context, result *jobs.Result, actor string)
 	data, err := store.Encode(output{
 		result.StdoutBytes(), result.StderrBytes(), result.StdoutTruncated, result.StderrTruncated,
 		files, result.FilesOmitted, result.Compile, result.Tests, result.Network, result.Checker,
+		result.Value, result.Displays, result.Exception,
 	})
 	if err != nil {
 		return audit.Event{}, nil, err
@@ -163,6 +171,7 @@ func (j *Job) Result(ctx context.Context) (*jobs.Result, error) {
 	}
 	result.FilesOmitted, result.Compile, result.Tests = out.FilesOmitted, out.Compile, out.Tests
 	result.Network, result.Checker = out.Network, out.Checker
+	result.Value, result.Displays, result.Exception = out.Value, out.Displays, out.Exception
 	if result.Passed != nil && result.Tests == nil {
 		result.Tests = []jobs.TestResult{} // none ran
 	}
