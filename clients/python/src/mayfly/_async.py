@@ -2,115 +2,30 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 import ssl
-from typing import Any, Self
+from typing import Self
 
 import httpx
 
+from ._async_io import Jobs, drive, finish, paged
+from ._async_live import AsyncLiveSandbox, Opening
 from ._batch import AsyncSender
-from ._calls import LOOKAHEAD, Calls, SessionCalls, checked_concurrency, job_path, session_path
+from ._calls import LOOKAHEAD, SessionCalls, checked_concurrency, job_path, session_path
 from ._fixtures import Fixtures
-from ._flow import DEFAULT_PATIENCE, Flow, Server, T
-from ._follow import Follower
-from ._job import Job, Test
-from ._queries import ClientCalls, Pages
+from ._flow import DEFAULT_PATIENCE, Server, T
+from ._job import Isolation, Job, Limits, Test
+from ._live import create_sandbox, find_sandbox
+from ._queries import ClientCalls
 from ._records import (
-    AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, Services, SessionList, SessionQuota, Stats, Worker,
+    AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, SandboxInfo, Services, SessionList, SessionQuota, Stats,
+    Worker,
 )
-from ._result import Event, Result, ResultFile, Workspace
+from ._result import Result, Workspace
 
 
-async def _drive(http: httpx.AsyncClient | AsyncSender, flow: Flow[T], step: httpx.Request | float | None = None) -> T:
-    """Drives flow from its start, or from a step that it has yielded."""
-    try:
-        step = next(flow) if step is None else step
-        while True:
-            try:
-                response = await (http.send(step) if isinstance(step, httpx.Request) else asyncio.sleep(step))
-            except asyncio.CancelledError as cancelled:
-                return await _finish(_drive(http, flow, flow.throw(cancelled)))  # what is left is its cleanup
-            except (Exception, KeyboardInterrupt) as error:
-                step = flow.throw(error)
-            else:
-                step = flow.send(response)
-    except StopIteration as end:
-        value: T = end.value
-        return value
-
-
-async def _finish(cleanup: Coroutine[Any, Any, T]) -> T:
-    """Awaits cleanup to its end, however often the caller is cancelled, and only then passes a cancellation on."""
-    task, cancelled = asyncio.create_task(cleanup), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        raise cancelled from (None if task.cancelled() else task.exception())
-    return task.result()
-
-
-async def _paged(http: httpx.AsyncClient, pages: Pages[T]) -> AsyncIterator[T]:
-    while not pages.done:
-        for item in await _drive(http, pages.fetch()):
-            yield item
-
-
-class _Jobs:
-    """What a client and a session can both do. A job can be given as just its code."""
-
-    _http: httpx.AsyncClient
-    _calls: Calls
-
-    async def run(self, job: Job | str) -> Result:
-        """Runs a job and returns its final result. Cancelling the task cancels the job."""
-        return await _drive(self._http, self._calls.run(job))
-
-    async def submit(self, job: Job | str) -> Result:
-        """Returns the result so far, as soon as the job is stored."""
-        return await _drive(self._http, self._calls.submit(job))
-
-    async def get(self, job_id: str) -> Result:
-        """Returns the result so far."""
-        return await _drive(self._http, self._calls.get(job_id))
-
-    async def wait(self, job_id: str, timeout: float | None = None) -> Result:
-        """Returns the final result. TimeoutError, after that many seconds, leaves the job running."""
-        return await _drive(self._http, self._calls.wait(job_id, timeout))
-
-    async def cancel(self, job_id: str) -> Result:
-        """Stops a job. One that has finished keeps its result."""
-        return await _drive(self._http, self._calls.cancel(job_id))
-
-    async def file(self, file: ResultFile) -> bytes:
-        """Returns the content of one of a result's files."""
-        return await _drive(self._http, self._calls.file(file))
-
-    async def events(self, job_id: str) -> AsyncGenerator[Event, None]:
-        """Yields a job's Progress and Output as they come, and last its Result. Leaving does not cancel the job."""
-        follower = Follower(self._calls.server, job_id)
-        while True:
-            try:
-                async with aclosing(await self._http.send(follower.request(), stream=True)) as response:
-                    if follower.accepts(response):
-                        async for chunk in response.aiter_bytes():
-                            for event in follower.feed(chunk):
-                                yield event
-                            if follower.done:
-                                return
-                        delay = follower.lost()
-                    else:
-                        await response.aread()
-                        delay = follower.refused(response)
-            except httpx.RequestError as cause:
-                delay = follower.lost(cause)
-            await asyncio.sleep(delay)
-
-
-class AsyncClient(_Jobs):
+class AsyncClient(Jobs):
     """Is as Client, for the tasks of one event loop."""
 
     _calls: ClientCalls
@@ -155,7 +70,7 @@ class AsyncClient(_Jobs):
 
         async def run(job: Job | str) -> Result:
             async with slots:
-                return await _drive(self._sender, self._calls.run_in_map(job))
+                return await drive(self._sender, self._calls.run_in_map(job))
 
         results: deque[asyncio.Task[Result]] = deque()
 
@@ -179,6 +94,46 @@ class AsyncClient(_Jobs):
         """Returns a session to enter. With no name it is a new one, or else the client's own, whose files are kept."""
         return AsyncSession(self._http, SessionCalls(self._calls, name, keep))
 
+    def sandbox(
+        self,
+        image: str | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | None = None,
+        idle: float | None = None,
+        lifetime: float | None = None,
+        labels: Mapping[str, str] | None = None,
+        session: str | None = None,
+        policy: str | None = None,
+        isolation: Isolation | None = None,
+        id: str | None = None,
+    ) -> Opening[AsyncLiveSandbox]:
+        """Creates a live sandbox, and gives it once it can take a job. Await this, or use `async with` to end it too.
+
+        It pauses after idle seconds without use, and ends after lifetime seconds. The same request under the same id
+        gives the same sandbox. A cancellation ends the new sandbox, unless it was given an id.
+        """
+        creation = create_sandbox(
+            self._calls, id, session, policy, idle, lifetime,
+            image=image, env=env, limits=limits, labels=labels, isolation=isolation,
+        )
+        return Opening(self._http, creation, AsyncLiveSandbox)
+
+    async def attach(self, sandbox_id: str) -> AsyncLiveSandbox:
+        """Returns a live sandbox that exists. It does not wake one that is paused."""
+        return AsyncLiveSandbox(self._http, await drive(self._http, find_sandbox(self._calls, sandbox_id)))
+
+    def sandboxes(
+        self,
+        *,
+        session: str | None = None,
+        state: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[SandboxInfo]:
+        """Yields the tenant's live sandboxes that match, the newest first."""
+        return paged(self._http, self._calls.sandboxes(session, state, labels, limit))
+
     def jobs(
         self,
         *,
@@ -188,19 +143,19 @@ class AsyncClient(_Jobs):
         limit: int | None = None,
     ) -> AsyncIterator[JobSummary]:
         """Yields the tenant's jobs that match, the latest to be submitted or to finish first."""
-        return _paged(self._http, self._calls.jobs(session, status, labels, limit))
+        return paged(self._http, self._calls.jobs(session, status, labels, limit))
 
     def session_audit(self, session: str) -> AsyncIterator[AuditEntry]:
         """Yields the audit events of a session's jobs, oldest first."""
-        return _paged(self._http, self._calls.audit(session_path(session)))
+        return paged(self._http, self._calls.audit(session_path(session)))
 
     async def request(self, job_id: str) -> Job:
         """Returns a job as the server accepted it."""
-        return await _drive(self._http, self._calls.request(job_id))
+        return await drive(self._http, self._calls.request(job_id))
 
     async def delivery(self, job_id: str) -> Delivery:
         """Returns what has become of a job's callback."""
-        return await _drive(self._http, self._calls.delivery(job_id))
+        return await drive(self._http, self._calls.delivery(job_id))
 
     async def approve(self, job_id: str, reason: str = "", *, snapshot: str | None = None) -> Result:
         """Lets a held job run, with an approver's token. One that is not held is a ConflictError.
@@ -208,74 +163,74 @@ class AsyncClient(_Jobs):
         So is one whose workspace is not the snapshot that the approver saw, or with none named, has changed since the
         job was submitted.
         """
-        return await _drive(self._http, self._calls.decide(job_id, "approve", reason, snapshot))
+        return await drive(self._http, self._calls.decide(job_id, "approve", reason, snapshot))
 
     async def reject(self, job_id: str, reason: str = "") -> Result:
         """Is as `approve`, but ends the job as blocked. Its submitter sees the reason."""
-        return await _drive(self._http, self._calls.decide(job_id, "reject", reason))
+        return await drive(self._http, self._calls.decide(job_id, "reject", reason))
 
     async def put_tests(self, tests: Sequence[Test]) -> str:
         """Stores test cases, and returns the id that a job's `test_set` takes."""
-        return await _drive(self._http, self._calls.put_tests(tests))
+        return await drive(self._http, self._calls.put_tests(tests))
 
     async def put_fixtures(self, session: str, fixtures: Fixtures) -> str:
         """Gives fixtures to a session's later jobs, in place of any that it had, and returns their digest."""
-        return await _drive(self._http, self._calls.put_fixtures(session, fixtures))
+        return await drive(self._http, self._calls.put_fixtures(session, fixtures))
 
     async def fixtures(self, session: str) -> Fixtures:
         """Returns a session's fixtures. Having none is a NotFoundError."""
-        return await _drive(self._http, self._calls.fixtures(session_path(session)))
+        return await drive(self._http, self._calls.fixtures(session_path(session)))
 
     async def job_fixtures(self, job_id: str) -> Fixtures:
         """Returns the fixtures that a job was given. Having none is a NotFoundError."""
-        return await _drive(self._http, self._calls.fixtures(job_path(job_id)))
+        return await drive(self._http, self._calls.fixtures(job_path(job_id)))
 
     async def delete_fixtures(self, session: str) -> None:
         """Removes a session's fixtures, if it has any."""
-        await _drive(self._http, self._calls.delete_fixtures(session))
+        await drive(self._http, self._calls.delete_fixtures(session))
 
     async def audit(self, job_id: str) -> list[AuditEntry]:
         """Returns a job's audit trail, oldest first."""
-        return await _drive(self._http, self._calls.audit(job_path(job_id)).whole())
+        return await drive(self._http, self._calls.audit(job_path(job_id)).whole())
 
     async def audit_keys(self) -> list[AuditKey]:
         """Returns the keys that the server says its trails are signed with."""
-        return await _drive(self._http, self._calls.audit_keys())
+        return await drive(self._http, self._calls.audit_keys())
 
     async def quota(self, session: str) -> SessionQuota:
         """Returns how much of its quota a session has used and has left."""
-        return await _drive(self._http, self._calls.quota(session))
+        return await drive(self._http, self._calls.quota(session))
 
     async def sessions(self, limit: int | None = None) -> SessionList:
         """Returns the sessions that have a job within the retention, the latest to be active first."""
-        return await _drive(self._http, self._calls.sessions(limit))
+        return await drive(self._http, self._calls.sessions(limit))
 
     async def stats(self, window: float | None = None) -> Stats:
         """Returns the tenant's work over the last window seconds: from 60 to 86,400, and 900 by default."""
-        return await _drive(self._http, self._calls.stats(window))
+        return await drive(self._http, self._calls.stats(window))
 
     async def caller(self) -> Caller:
         """Returns the token's name and tenant, and whether it can approve."""
-        return await _drive(self._http, self._calls.caller())
+        return await drive(self._http, self._calls.caller())
 
     async def policy(self, name: str | None = None, session: str | None = None) -> Policy:
         """Returns what a job can do under a policy, with a session's mocks. Both default to the client's."""
-        return await _drive(self._http, self._calls.describe_policy(name, session))
+        return await drive(self._http, self._calls.describe_policy(name, session))
 
     async def workers(self) -> list[Worker]:
         """Returns the live workers, by name."""
-        return await _drive(self._http, self._calls.workers())
+        return await drive(self._http, self._calls.workers())
 
     async def services(self) -> Services:
         """Returns whether the server reaches its queue and its quota store."""
-        return await _drive(self._http, self._calls.services())
+        return await drive(self._http, self._calls.services())
 
     async def ready(self) -> None:
         """Raises unless the server can accept a job now. It asks once."""
-        await _drive(self._http, self._calls.ready())
+        await drive(self._http, self._calls.ready())
 
 
-class AsyncSession(_Jobs):
+class AsyncSession(Jobs):
     """Is as Session. Cancelling its task, even again, does not cut its cleanup short."""
 
     _calls: SessionCalls
@@ -285,27 +240,27 @@ class AsyncSession(_Jobs):
         self.id = calls.id
 
     async def __aenter__(self) -> Self:
-        await _drive(self._http, self._calls.enter())
+        await drive(self._http, self._calls.enter())
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await _finish(_drive(self._http, self._calls.leave(error)))
+        await finish(drive(self._http, self._calls.leave(error)))
 
     async def put_file(self, path: str, content: str | bytes, *, mode: int | None = None) -> None:
         """Writes a file, and the folders that lead to it."""
-        await _drive(self._http, self._calls.put_file(path, content, mode))
+        await drive(self._http, self._calls.put_file(path, content, mode))
 
     async def get_file(self, path: str) -> bytes:
         """Returns a file's content."""
-        return await _drive(self._http, self._calls.get_file(path))
+        return await drive(self._http, self._calls.get_file(path))
 
     async def delete_file(self, path: str) -> None:
         """Removes a file, a link or a whole folder, if it is there."""
-        await _drive(self._http, self._calls.delete_file(path))
+        await drive(self._http, self._calls.delete_file(path))
 
     async def workspace(self) -> Workspace:
         """Returns the files, folders and links, by path."""
-        return await _drive(self._http, self._calls.workspace())
+        return await drive(self._http, self._calls.workspace())
 
     def fork(self, name: str | None = None, *, snapshot: str | None = None, keep: bool = False) -> "AsyncSession":
         """Returns a session that, when entered, starts from this one's files or from an earlier snapshot of them."""
@@ -318,7 +273,7 @@ async def _abandon(tasks: Iterable[asyncio.Task[T]]) -> None:
 
     for task in tasks:
         task.cancel()
-    await _finish(ended())
+    await finish(ended())
 
 
 async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:

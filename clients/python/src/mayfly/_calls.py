@@ -11,14 +11,14 @@ from urllib.parse import quote, urlencode
 
 from ._decode import Document, T, parsing
 from ._errors import APIError, MayflyError, NotFoundError, ProtocolError, QuotaSpentError, UnavailableError, invalid
-from ._flow import Flow, Server
+from ._flow import SILENCE_TIMEOUT, Flow, Server
 from ._job import Job, checked_text, encode
 from ._result import Result, ResultFile, Workspace, parse_result, parse_workspace
 
 LOOKAHEAD = 4  # times the concurrency is how far map reads past its oldest job, so that one slow job idles no other
 
-_JSON = {"Content-Type": "application/json"}
-_BYTES = {"Content-Type": "application/octet-stream"}
+JSON = {"Content-Type": "application/json"}
+BYTES = {"Content-Type": "application/octet-stream"}
 _LONG_POLL = 30.0
 _POLL_INTERVAL = 0.25  # the least between two waits, for a server that cuts them short
 _CLEANUP_PATIENCE = 10.0
@@ -93,23 +93,35 @@ class Calls:
 
     def withdraw(self, job_ids: Iterable[str]) -> Flow[None]:
         """Cancels jobs whose submissions may still be on their way."""
+        return self.retract(map(job_path, job_ids))
+
+    def retract(self, paths: Iterable[str]) -> Flow[None]:
+        """Deletes things whose creation may still be on its way."""
         give_up = time.monotonic() + _ARRIVAL_GRACE
-        for job_id in job_ids:
-            while not (yield from self._discard(job_path(job_id))) and time.monotonic() < give_up:
+        for path in paths:
+            while not (yield from self._discard(path)) and time.monotonic() < give_up:
                 yield _POLL_INTERVAL
 
     def file(self, file: ResultFile) -> Flow[bytes]:
         if file.content is not None:
             return file.content
         # The path is made here, so that no answer can steer the token elsewhere.
-        path = _segment("path", file.path) if file.path.startswith("/") else _file_path(file.path)
+        path = segment("path", file.path) if file.path.startswith("/") else _file_path(file.path)
         content = yield from self._content(f"{job_path(file.job_id)}/files/{path}")
         if len(content) != file.size:
             raise ProtocolError(f"file {file.path!r} has {len(content)} bytes, and its result says {file.size}")
         return content
 
-    def ask(self, method: str, path: str, parse: Callable[[Document], T], body: bytes | None = None) -> Flow[T]:
-        response = yield from self.server.send(self.server.request(method, path, body, _JSON if body else None))
+    def ask(
+        self,
+        method: str,
+        path: str,
+        parse: Callable[[Document], T],
+        body: bytes | None = None,
+        silence: float = SILENCE_TIMEOUT,
+    ) -> Flow[T]:
+        request = self.server.request(method, path, body, JSON if body else None, silence)
+        response = yield from self.server.send(request)
         with parsing(f"the answer of {self.server.url}"):
             return parse(response.json())
 
@@ -155,7 +167,7 @@ class SessionCalls(Calls):
         self._open = True
         if not self._origin:
             return
-        request = self.server.request("POST", self._path + "/workspace", json.dumps(self._origin).encode(), _JSON)
+        request = self.server.request("POST", self._path + "/workspace", json.dumps(self._origin).encode(), JSON)
         try:
             yield from self.server.send(request)
         except GeneratorExit:
@@ -182,7 +194,7 @@ class SessionCalls(Calls):
         query = ({} if mode is None else {"mode": f"{mode:04o}"}) | ({"policy": self.policy} if self.policy else {})
         route = self._file(path) + (f"?{urlencode(query)}" if query else "")
         body = content.encode() if isinstance(content, str) else content
-        yield from self.server.send(self.server.request("PUT", route, body, _BYTES))
+        yield from self.server.send(self.server.request("PUT", route, body, BYTES))
 
     def get_file(self, path: str) -> Flow[bytes]:
         return self._content(self._file(path))
@@ -233,12 +245,23 @@ class SessionCalls(Calls):
             yield from self._discard(self._path + "/workspace")
 
 
-def noting(error: BaseException, cleanup: Flow[None]) -> Flow[None]:
+def noting(error: BaseException, cleanup: Flow[object]) -> Flow[None]:
     """Runs cleanup, whose failure becomes a note on the error that led to it."""
     try:
         yield from cleanup
     except MayflyError as failure:
         error.add_note(f"Mayfly could not clean up: {failure}")
+
+
+def undone_if_interrupted(flow: Flow[T], undo: Flow[object]) -> Flow[T]:
+    """Runs flow, and then undo if the caller was interrupted or cancelled meanwhile."""
+    try:
+        return (yield from flow)
+    except (MayflyError, GeneratorExit):
+        raise
+    except BaseException as interrupt:
+        yield from noting(interrupt, undo)
+        raise
 
 
 def checked_concurrency(concurrency: int) -> int:
@@ -252,14 +275,18 @@ def new_id() -> str:
 
 
 def job_path(job_id: str) -> str:
-    return "/v1/jobs/" + _segment("id", job_id)
+    return "/v1/jobs/" + segment("id", job_id)
 
 
 def session_path(session: str) -> str:
-    return "/v1/sessions/" + _segment("session", session)
+    return "/v1/sessions/" + segment("session", session)
 
 
-def _segment(field: str, name: str) -> str:
+def sandbox_path(sandbox_id: str) -> str:
+    return "/v1/sandboxes/" + segment("id", sandbox_id)
+
+
+def segment(field: str, name: str) -> str:
     if name in ("", ".", ".."):  # a URL would lose these, and name something else
         raise invalid(field, f"cannot be {name!r}")
     return quote(checked_text(field, name), safe="")
@@ -269,4 +296,4 @@ def _file_path(path: str) -> str:
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if not parts or ".." in parts or path.startswith("/"):
         raise invalid("path", f"{path!r} must name a file, relative to the workspace and without '..'")
-    return "/".join(_segment("path", part) for part in parts)
+    return "/".join(segment("path", part) for part in parts)

@@ -5,7 +5,8 @@ seconds. Whatever is raised meanwhile, an interrupt or a cancellation too, is th
 only in how they drive flows.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 import ipaddress
 import os
@@ -24,11 +25,11 @@ Flow = Generator[httpx.Request | float, Any, T]
 
 DEFAULT_SERVER = "http://127.0.0.1:7070"
 DEFAULT_PATIENCE = 90.0  # enough for a dispatcher to restart, and for a per-minute quota to refill
+SILENCE_TIMEOUT = 120.0
 
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.05, 2.0
 _JITTER = random.SystemRandom()  # a caller may have seeded the shared generator, and rely on its sequence
 _CONNECT_TIMEOUT = 5.0
-_SILENCE_TIMEOUT = 120.0
 
 
 class Server:
@@ -61,7 +62,7 @@ class Server:
         path: str,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-        silence: float = _SILENCE_TIMEOUT,
+        silence: float = SILENCE_TIMEOUT,
     ) -> httpx.Request:
         """Builds a request that fails once the server has been silent for that many seconds."""
         timeout = httpx.Timeout(silence, connect=min(silence, _CONNECT_TIMEOUT))
@@ -87,6 +88,14 @@ class Server:
                     return response
                 delay = retries.refused(response)
             yield delay
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Explains the loss of a body that the caller already has a part of, which cannot be repeated."""
+        try:
+            yield
+        except httpx.RequestError as cause:
+            raise UnreachableError(f"lost the server at {self.url} in the middle of a download: {cause}") from cause
 
 
 @dataclass

@@ -1,14 +1,15 @@
-"""One reading of a job's events over any number of connections, with no I/O."""
+"""One reading of a stream of events over any number of connections, with no I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 import time
+from typing import Generic
 
 import httpx
 
 from ._calls import job_path
 from ._decode import parsing
 from ._errors import ProtocolError
-from ._flow import Retries, Server
+from ._flow import Retries, Server, T
 from ._result import Event, Result, parse_event
 from ._sse import Parser
 
@@ -16,11 +17,14 @@ _MAX_SILENCE = 50.0  # a server sends something every 15 s
 _HEALTHY_AFTER = 2.0  # a connection that is still heard from this late renews the client's patience
 
 
-class Follower:
-    def __init__(self, server: Server, job_id: str) -> None:
+class Follower(Generic[T]):
+    def __init__(
+        self, server: Server, path: str, parse: Callable[[str, str], T | None], is_last: Callable[[T], bool]
+    ) -> None:
+        """parse is given an event's name and data, and returns None for one to pass over."""
         self.done = False
         self._server = server
-        self._path = job_path(job_id) + "/events"
+        self._path, self._parse, self._is_last = path, parse, is_last
         self._last_id = ""
         self._parser = Parser()
         self._retries = Retries(server, server.patience)
@@ -39,14 +43,14 @@ class Follower:
             raise ProtocolError(f"the answer of {self._server.url} is not a stream of events")
         return response.is_success
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    def feed(self, chunk: bytes) -> Iterator[T]:
         messages = self._parser.feed(chunk)
         if any(each.id != self._last_id for each in messages) or time.monotonic() - self._began > _HEALTHY_AFTER:
             self._retries = Retries(self._server, self._server.patience)
         for message in messages:
             with parsing(f"the event {message.event!r}"):
-                event = parse_event(message.event, message.data)
-            self._last_id, self.done = message.id, isinstance(event, Result)
+                event = self._parse(message.event, message.data)
+            self._last_id, self.done = message.id, event is not None and self._is_last(event)
             if event:
                 yield event
             if self.done:
@@ -59,3 +63,7 @@ class Follower:
     def lost(self, cause: Exception | None = None) -> float:
         """Is as `refused`, for a connection that failed or ended early."""
         return self._retries.lost(cause or EOFError("the stream ended before the result"))
+
+
+def job_follower(server: Server, job_id: str) -> Follower[Event]:
+    return Follower(server, job_path(job_id) + "/events", parse_event, lambda event: isinstance(event, Result))

@@ -14,6 +14,8 @@ from ._decode import Document, T, decode
 from ._errors import invalid
 from ._fixtures import Fixtures, Mock, Response
 
+Isolation = Literal["container", "gvisor-shared", "gvisor", "vm"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -26,6 +28,14 @@ class Limits:
     stack_mb: int | None = None
     output_bytes: int | None = None
     collect_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """The size of a terminal, in characters."""
+
+    cols: int = 80
+    rows: int = 24
 
 
 class _Unset(Enum):
@@ -98,12 +108,21 @@ class Job:
     writable: Sequence[str] | None = None
     noexec: bool | None = None
     probe: bool | None = None
-    isolation: Literal["container", "gvisor-shared", "gvisor", "vm"] | None = None
+    isolation: Isolation | None = None
     image: str | None = None
     priority: Literal["interactive", "batch"] | None = None
     deadline: datetime | None = None
     max_attempts: int | None = None
     labels: Mapping[str, str] | None = None
+    record: bool | None = None
+    sandbox: str | None = None
+    wake: bool | None = None
+    cell: bool | None = None
+    context: str | None = None
+    user: str | None = None
+    cwd: str | None = None
+    interactive: bool | None = None
+    terminal: Terminal | None = None
 
 
 def encode(owner: Job | Fixtures) -> bytes:
@@ -181,7 +200,7 @@ def _plain(field: str, value: object) -> Any:
         return value
     if isinstance(value, datetime):
         return value.astimezone(timezone.utc).isoformat()
-    if isinstance(value, (Limits, Test, Mock, Response)):
+    if isinstance(value, (Limits, Terminal, Test, Mock, Response)):
         return _members(field + ".", vars(value))
     if isinstance(value, Checker):
         return _with_files(field + ".", value)

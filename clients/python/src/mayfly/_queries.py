@@ -11,8 +11,8 @@ from ._fixtures import Fixtures
 from ._flow import Flow
 from ._job import Job, Test, checked_text, encode, encode_members, parse_with_files
 from ._records import (
-    AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, Services, SessionList, SessionQuota, SessionSummary,
-    Stats, Worker,
+    AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, SandboxInfo, Services, SessionList, SessionQuota,
+    SessionSummary, Stats, Worker,
 )
 from ._result import Result, parse_result
 
@@ -39,7 +39,7 @@ class Pages(Generic[T]):
         query = [] if self._query is None else [*self._query, ("limit", str(size))]
         items, following, partial = yield from self._calls.ask(
             "GET",
-            _with_query(self._path, [*query, ("cursor", self.next)]),
+            with_query(self._path, [*query, ("cursor", self.next)]),
             lambda page: (
                 [decode(self._kind, item) for item in page[self._member] or ()][:self._left],
                 page.get("next") or "",
@@ -64,12 +64,13 @@ class ClientCalls(Calls):
     def jobs(
         self, session: str | None, status: str | None, labels: Mapping[str, str] | None, limit: int | None
     ) -> Pages[JobSummary]:
-        query: Query = [("session", session), ("status", status)]
-        for name, value in (labels or {}).items():
-            if "=" in name:  # the server compares name=value whole, so other jobs could match
-                raise invalid("labels", f"cannot select by {name!r}, a name that holds =")
-            query.append(("label", f"{name}={value}"))
-        return Pages(self, "/v1/jobs", "jobs", JobSummary, query, limit)
+        return Pages(self, "/v1/jobs", "jobs", JobSummary, [*_selection(session, labels), ("status", status)], limit)
+
+    def sandboxes(
+        self, session: str | None, state: str | None, labels: Mapping[str, str] | None, limit: int | None
+    ) -> Pages[SandboxInfo]:
+        query = [*_selection(session, labels), ("state", state)]
+        return Pages(self, "/v1/sandboxes", "sandboxes", SandboxInfo, query, limit)
 
     def request(self, job_id: str) -> Flow[Job]:
         return self.ask("GET", job_path(job_id) + "/request", lambda job: parse_with_files(Job, job))
@@ -110,14 +111,14 @@ class ClientCalls(Calls):
         return SessionList(tuple(sessions), pages.next, pages.partial)
 
     def stats(self, window: float | None) -> Flow[Stats]:
-        return self._get(Stats, _with_query("/v1/stats", [("window", None if window is None else f"{window:f}s")]))
+        return self._get(Stats, with_query("/v1/stats", [("window", None if window is None else f"{window:f}s")]))
 
     def caller(self) -> Flow[Caller]:
         return self._get(Caller, "/v1/caller")
 
     def describe_policy(self, name: str | None, session: str | None) -> Flow[Policy]:
         query: Query = [("name", name or self.policy), ("session", session or self.session)]
-        return self._get(Policy, _with_query("/v1/policy", query))
+        return self._get(Policy, with_query("/v1/policy", query))
 
     def workers(self) -> Flow[list[Worker]]:
         return Pages(self, "/v1/workers", "workers", Worker).whole()
@@ -132,6 +133,15 @@ class ClientCalls(Calls):
         return self.ask("GET", path, lambda document: decode(kind, document))
 
 
-def _with_query(path: str, query: Query) -> str:
+def _selection(session: str | None, labels: Mapping[str, str] | None) -> Query:
+    query: Query = [("session", session)]
+    for name, value in (labels or {}).items():
+        if "=" in name:  # the server compares name=value whole, so other jobs could match
+            raise invalid("labels", f"cannot select by {name!r}, a name that holds =")
+        query.append(("label", f"{name}={value}"))
+    return query
+
+
+def with_query(path: str, query: Query) -> str:
     given = [(name, checked_text(name, value)) for name, value in query if value]
     return f"{path}?{urlencode(given)}" if given else path

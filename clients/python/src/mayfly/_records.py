@@ -26,6 +26,32 @@ class JobSummary:
 
 
 @dataclass(frozen=True)
+class SandboxInfo:
+    """How a live sandbox stands. `state` is running, paused, ended or lost.
+
+    `limits` has its jobs' defaults, and `ceilings` the most that one of them may ask for.
+    """
+
+    id: str
+    state: str
+    session: str
+    policy: str
+    created: datetime
+    expires: datetime
+    reason: str = ""
+    isolation: str = ""
+    image: str = ""
+    limits: Limits = Limits()
+    ceilings: Limits = Limits()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    parent: str = ""
+    worker: str = ""
+    idle_ms: int = 0
+    snapshot: str = ""
+    snapshot_time: datetime | None = None
+
+
+@dataclass(frozen=True)
 class Delivery:
     """What has become of a job's callback. `status` is pending, delivered or failed."""
 

@@ -126,6 +126,15 @@ class Saved:
 
 
 @dataclass(frozen=True)
+class CellException:
+    """What a cell raised."""
+
+    name: str
+    message: str = ""
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
 class Result:
     """What is known of a job so far."""
 
@@ -156,6 +165,9 @@ class Result:
     raw: Document = field(default_factory=dict, repr=False, compare=False)
     error: APIError | None = field(default=None, repr=False, compare=False)  # why a job of a `map` was refused
     checker: CheckerResult | None = None
+    value: str | None = None  # of a cell's last expression
+    displays: tuple[Mapping[str, str], ...] = ()  # what a cell showed, by media type; binary content is in base64
+    exception: CellException | None = None
 
     @property
     def final(self) -> bool:
@@ -218,6 +230,20 @@ class Workspace:
     bytes: int = 0
     expires: datetime | None = None
     entries: tuple[Entry, ...] = ()
+
+
+@dataclass(frozen=True)
+class SandboxEntry:
+    """A file of a live sandbox, by absolute path. `type` is file, dir, link or other."""
+
+    path: str
+    type: str
+    modified: datetime
+    size: int = 0
+    mode: int = 0
+    target: str = ""
+    owner: str = ""
+    group: str = ""
 
 
 def parse_result(document: Document) -> Result:

@@ -1,7 +1,7 @@
 """The blocking client."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
@@ -16,91 +16,20 @@ from ._batch import Sender
 from ._calls import LOOKAHEAD, Calls, SessionCalls, checked_concurrency, job_path, session_path
 from ._errors import MayflyError
 from ._fixtures import Fixtures
-from ._flow import DEFAULT_PATIENCE, Flow, Server, T
-from ._follow import Follower
-from ._job import Job, Test
-from ._queries import ClientCalls, Pages
+from ._flow import DEFAULT_PATIENCE, Server
+from ._job import Isolation, Job, Limits, Test
+from ._live import create_sandbox, find_sandbox
+from ._queries import ClientCalls
 from ._records import (
-    AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, Services, SessionList, SessionQuota, Stats, Worker,
+    AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, SandboxInfo, Services, SessionList, SessionQuota, Stats,
+    Worker,
 )
-from ._result import Event, Result, ResultFile, Workspace
+from ._result import Result, Workspace
+from ._sync_io import Jobs, drive, paged
+from ._sync_live import LiveSandbox
 
 
-def _drive(http: httpx.Client | Sender, flow: Flow[T], pause: Callable[[float], None] = time.sleep) -> T:
-    try:
-        step = next(flow)
-        while True:
-            response = None
-            try:
-                if isinstance(step, httpx.Request):
-                    response = http.send(step)
-                else:
-                    pause(step)
-            except BaseException as error:
-                step = flow.throw(error)
-            else:
-                step = flow.send(response)
-    except StopIteration as end:
-        value: T = end.value
-        return value
-
-
-def _paged(http: httpx.Client, pages: Pages[T]) -> Iterator[T]:
-    while not pages.done:
-        yield from _drive(http, pages.fetch())
-
-
-class _Jobs:
-    """What a client and a session can both do. A job can be given as just its code."""
-
-    _http: httpx.Client
-    _calls: Calls
-
-    def run(self, job: Job | str) -> Result:
-        """Runs a job and returns its final result. An interrupt cancels the job."""
-        return _drive(self._http, self._calls.run(job))
-
-    def submit(self, job: Job | str) -> Result:
-        """Returns the result so far, as soon as the job is stored."""
-        return _drive(self._http, self._calls.submit(job))
-
-    def get(self, job_id: str) -> Result:
-        """Returns the result so far."""
-        return _drive(self._http, self._calls.get(job_id))
-
-    def wait(self, job_id: str, timeout: float | None = None) -> Result:
-        """Returns the final result. TimeoutError, after that many seconds, leaves the job running."""
-        return _drive(self._http, self._calls.wait(job_id, timeout))
-
-    def cancel(self, job_id: str) -> Result:
-        """Stops a job. One that has finished keeps its result."""
-        return _drive(self._http, self._calls.cancel(job_id))
-
-    def file(self, file: ResultFile) -> bytes:
-        """Returns the content of one of a result's files."""
-        return _drive(self._http, self._calls.file(file))
-
-    def events(self, job_id: str) -> Generator[Event, None, None]:
-        """Yields a job's Progress and Output as they come, and last its Result. Leaving does not cancel the job."""
-        follower = Follower(self._calls.server, job_id)
-        while True:
-            try:
-                with closing(self._http.send(follower.request(), stream=True)) as response:
-                    if follower.accepts(response):
-                        for chunk in response.iter_bytes():
-                            yield from follower.feed(chunk)
-                            if follower.done:
-                                return
-                        delay = follower.lost()
-                    else:
-                        response.read()
-                        delay = follower.refused(response)
-            except httpx.RequestError as cause:
-                delay = follower.lost(cause)
-            time.sleep(delay)
-
-
-class Client(_Jobs):
+class Client(Jobs):
     """A client of one server, which threads may share.
 
     server, token, session and policy default to MAYFLY_SERVER, MAYFLY_TOKEN, MAYFLY_SESSION and MAYFLY_POLICY. The
@@ -160,6 +89,46 @@ class Client(_Jobs):
         """Returns a session to enter. With no name it is a new one, or else the client's own, whose files are kept."""
         return Session(self._http, SessionCalls(self._calls, name, keep))
 
+    def sandbox(
+        self,
+        image: str | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | None = None,
+        idle: float | None = None,
+        lifetime: float | None = None,
+        labels: Mapping[str, str] | None = None,
+        session: str | None = None,
+        policy: str | None = None,
+        isolation: Isolation | None = None,
+        id: str | None = None,
+    ) -> LiveSandbox:
+        """Creates a live sandbox, and returns it once it can take a job. Leaving its `with` block ends it.
+
+        It pauses after idle seconds without use, and ends after lifetime seconds. The same request under the same id
+        gives the same sandbox. An interrupt ends the new sandbox, unless it was given an id.
+        """
+        creation = create_sandbox(
+            self._calls, id, session, policy, idle, lifetime,
+            image=image, env=env, limits=limits, labels=labels, isolation=isolation,
+        )
+        return LiveSandbox(self._http, drive(self._http, creation))
+
+    def attach(self, sandbox_id: str) -> LiveSandbox:
+        """Returns a live sandbox that exists. It does not wake one that is paused."""
+        return LiveSandbox(self._http, drive(self._http, find_sandbox(self._calls, sandbox_id)))
+
+    def sandboxes(
+        self,
+        *,
+        session: str | None = None,
+        state: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+    ) -> Iterator[SandboxInfo]:
+        """Yields the tenant's live sandboxes that match, the newest first."""
+        return paged(self._http, self._calls.sandboxes(session, state, labels, limit))
+
     def jobs(
         self,
         *,
@@ -169,19 +138,19 @@ class Client(_Jobs):
         limit: int | None = None,
     ) -> Iterator[JobSummary]:
         """Yields the tenant's jobs that match, the latest to be submitted or to finish first."""
-        return _paged(self._http, self._calls.jobs(session, status, labels, limit))
+        return paged(self._http, self._calls.jobs(session, status, labels, limit))
 
     def session_audit(self, session: str) -> Iterator[AuditEntry]:
         """Yields the audit events of a session's jobs, oldest first."""
-        return _paged(self._http, self._calls.audit(session_path(session)))
+        return paged(self._http, self._calls.audit(session_path(session)))
 
     def request(self, job_id: str) -> Job:
         """Returns a job as the server accepted it."""
-        return _drive(self._http, self._calls.request(job_id))
+        return drive(self._http, self._calls.request(job_id))
 
     def delivery(self, job_id: str) -> Delivery:
         """Returns what has become of a job's callback."""
-        return _drive(self._http, self._calls.delivery(job_id))
+        return drive(self._http, self._calls.delivery(job_id))
 
     def approve(self, job_id: str, reason: str = "", *, snapshot: str | None = None) -> Result:
         """Lets a held job run, with an approver's token. One that is not held is a ConflictError.
@@ -189,74 +158,74 @@ class Client(_Jobs):
         So is one whose workspace is not the snapshot that the approver saw, or with none named, has changed since the
         job was submitted.
         """
-        return _drive(self._http, self._calls.decide(job_id, "approve", reason, snapshot))
+        return drive(self._http, self._calls.decide(job_id, "approve", reason, snapshot))
 
     def reject(self, job_id: str, reason: str = "") -> Result:
         """Is as `approve`, but ends the job as blocked. Its submitter sees the reason."""
-        return _drive(self._http, self._calls.decide(job_id, "reject", reason))
+        return drive(self._http, self._calls.decide(job_id, "reject", reason))
 
     def put_tests(self, tests: Sequence[Test]) -> str:
         """Stores test cases, and returns the id that a job's `test_set` takes."""
-        return _drive(self._http, self._calls.put_tests(tests))
+        return drive(self._http, self._calls.put_tests(tests))
 
     def put_fixtures(self, session: str, fixtures: Fixtures) -> str:
         """Gives fixtures to a session's later jobs, in place of any that it had, and returns their digest."""
-        return _drive(self._http, self._calls.put_fixtures(session, fixtures))
+        return drive(self._http, self._calls.put_fixtures(session, fixtures))
 
     def fixtures(self, session: str) -> Fixtures:
         """Returns a session's fixtures. Having none is a NotFoundError."""
-        return _drive(self._http, self._calls.fixtures(session_path(session)))
+        return drive(self._http, self._calls.fixtures(session_path(session)))
 
     def job_fixtures(self, job_id: str) -> Fixtures:
         """Returns the fixtures that a job was given. Having none is a NotFoundError."""
-        return _drive(self._http, self._calls.fixtures(job_path(job_id)))
+        return drive(self._http, self._calls.fixtures(job_path(job_id)))
 
     def delete_fixtures(self, session: str) -> None:
         """Removes a session's fixtures, if it has any."""
-        _drive(self._http, self._calls.delete_fixtures(session))
+        drive(self._http, self._calls.delete_fixtures(session))
 
     def audit(self, job_id: str) -> list[AuditEntry]:
         """Returns a job's audit trail, oldest first."""
-        return _drive(self._http, self._calls.audit(job_path(job_id)).whole())
+        return drive(self._http, self._calls.audit(job_path(job_id)).whole())
 
     def audit_keys(self) -> list[AuditKey]:
         """Returns the keys that the server says its trails are signed with."""
-        return _drive(self._http, self._calls.audit_keys())
+        return drive(self._http, self._calls.audit_keys())
 
     def quota(self, session: str) -> SessionQuota:
         """Returns how much of its quota a session has used and has left."""
-        return _drive(self._http, self._calls.quota(session))
+        return drive(self._http, self._calls.quota(session))
 
     def sessions(self, limit: int | None = None) -> SessionList:
         """Returns the sessions that have a job within the retention, the latest to be active first."""
-        return _drive(self._http, self._calls.sessions(limit))
+        return drive(self._http, self._calls.sessions(limit))
 
     def stats(self, window: float | None = None) -> Stats:
         """Returns the tenant's work over the last window seconds: from 60 to 86,400, and 900 by default."""
-        return _drive(self._http, self._calls.stats(window))
+        return drive(self._http, self._calls.stats(window))
 
     def caller(self) -> Caller:
         """Returns the token's name and tenant, and whether it can approve."""
-        return _drive(self._http, self._calls.caller())
+        return drive(self._http, self._calls.caller())
 
     def policy(self, name: str | None = None, session: str | None = None) -> Policy:
         """Returns what a job can do under a policy, with a session's mocks. Both default to the client's."""
-        return _drive(self._http, self._calls.describe_policy(name, session))
+        return drive(self._http, self._calls.describe_policy(name, session))
 
     def workers(self) -> list[Worker]:
         """Returns the live workers, by name."""
-        return _drive(self._http, self._calls.workers())
+        return drive(self._http, self._calls.workers())
 
     def services(self) -> Services:
         """Returns whether the server reaches its queue and its quota store."""
-        return _drive(self._http, self._calls.services())
+        return drive(self._http, self._calls.services())
 
     def ready(self) -> None:
         """Raises unless the server can accept a job now. It asks once."""
-        _drive(self._http, self._calls.ready())
+        drive(self._http, self._calls.ready())
 
 
-class Session(_Jobs):
+class Session(Jobs):
     """Jobs that share a workspace, and run in the order of their submission.
 
     However its `with` block is left, it cancels its unfinished jobs and, unless told to keep it, deletes its workspace.
@@ -269,27 +238,27 @@ class Session(_Jobs):
         self.id = calls.id
 
     def __enter__(self) -> Self:
-        _drive(self._http, self._calls.enter())
+        drive(self._http, self._calls.enter())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        _drive(self._http, self._calls.leave(error))
+        drive(self._http, self._calls.leave(error))
 
     def put_file(self, path: str, content: str | bytes, *, mode: int | None = None) -> None:
         """Writes a file, and the folders that lead to it."""
-        _drive(self._http, self._calls.put_file(path, content, mode))
+        drive(self._http, self._calls.put_file(path, content, mode))
 
     def get_file(self, path: str) -> bytes:
         """Returns a file's content."""
-        return _drive(self._http, self._calls.get_file(path))
+        return drive(self._http, self._calls.get_file(path))
 
     def delete_file(self, path: str) -> None:
         """Removes a file, a link or a whole folder, if it is there."""
-        _drive(self._http, self._calls.delete_file(path))
+        drive(self._http, self._calls.delete_file(path))
 
     def workspace(self) -> Workspace:
         """Returns the files, folders and links, by path."""
-        return _drive(self._http, self._calls.workspace())
+        return drive(self._http, self._calls.workspace())
 
     def fork(self, name: str | None = None, *, snapshot: str | None = None, keep: bool = False) -> "Session":
         """Returns a session that, when entered, starts from this one's files or from an earlier snapshot of them."""
@@ -317,7 +286,7 @@ class _Window:
             running, self._running = self._running, []
         # A thread cannot be interrupted in a request, but the end of its job ends its wait.
         with suppress(MayflyError):
-            _drive(self._sender, self._calls.withdraw(running))
+            drive(self._sender, self._calls.withdraw(running))
         self._threads.shutdown(cancel_futures=True)
         self._sender.close()
 
@@ -336,7 +305,7 @@ class _Window:
                 raise CancelledError
 
         try:
-            return _drive(self._sender, self._calls.run_in_map(job), pause)
+            return drive(self._sender, self._calls.run_in_map(job), pause)
         finally:
             with self._lock, suppress(ValueError):
                 self._running.remove(str(job.id))
