@@ -17,6 +17,7 @@ type NewSandbox struct {
 	Env        map[string]string `json:"env,omitempty" doc:"Environment variables of all its jobs."`
 	IdleMS     int64             `json:"idle_ms,omitzero" required:"false" doc:"It pauses once it has had no job, transfer or connection for so long."`
 	LifetimeMS int64             `json:"lifetime_ms,omitzero" required:"false" doc:"It ends after so long, paused or not."`
+	Record     *bool             `json:"record,omitzero" required:"false" doc:"Whether its trail and those of its jobs hold what programs do; true when left out. False does not override the policy."`
 	Labels     map[string]string `json:"labels,omitempty"`
 }
 
@@ -31,6 +32,7 @@ type Sandbox struct {
 	Image     string            `json:"image,omitempty"`
 	Limits    jobs.Limits       `json:"limits"`
 	Labels    map[string]string `json:"labels,omitempty"`
+	Record    bool              `json:"record" doc:"Whether what its programs do is recorded."`
 	Parent    string            `json:"parent,omitempty" doc:"The sandbox that it was forked from."`
 	Worker    string            `json:"worker,omitempty" doc:"Where it is running."`
 	Created   time.Time         `json:"created"`

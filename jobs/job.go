@@ -51,6 +51,7 @@ type Job struct {
 	Credentials   []string          `json:"credentials,omitzero" required:"false" doc:"Narrows the policy's credentials to these."`
 	Writable      []string          `json:"writable,omitzero" required:"false" doc:"Narrows the policy's writable folders to these, of /workspace, /tmp and /dev/shm. Empty, none is writable."`
 	NoExec        bool              `json:"noexec,omitzero" required:"false" doc:"No file in those three folders can be executed or loaded as a library."`
+	Record        bool              `json:"record,omitzero" required:"false" doc:"Put what the program runs, reads, writes, deletes and connects to in its trail. Only the gvisor backend can."`
 	Isolation     Isolation         `json:"isolation,omitempty" enum:"container,gvisor-shared,gvisor,vm" doc:"The weakest isolation that may run the job."`
 	Image         string            `json:"image,omitempty" doc:"An image that the policy's images allows. Or the digest that the language's own must have, as in a result's sandbox.image: on any other the job is blocked."`
 	Priority      Priority          `json:"priority,omitempty" enum:"interactive,batch"`

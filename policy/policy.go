@@ -22,6 +22,9 @@ type Policy struct {
 	// MaxTests bounds a job's test cases, each of which has the job's limits afresh.
 	MaxTests int `yaml:"max_tests"`
 
+	// Record puts what every program does in its trail.
+	Record bool `yaml:"record"`
+
 	Folders Folders `yaml:",inline"`
 	Guard   Guard   `yaml:",inline"`
 	Network Network `yaml:",inline"`
@@ -74,6 +77,7 @@ func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
 		job.Isolation = floor
 	}
 	job.MaxAttempts = cmp.Or(job.MaxAttempts, jobs.DefaultMaxAttempts)
+	job.Record = job.Record || p.Record
 	var limitsErr, compileErr error
 	defaults := jobs.DefaultLimits()
 	if job.Workspace { // whatever the session may keep must fit

@@ -61,7 +61,7 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job) (*audit.
 		Quota: policy.Quota, TenantQuota: c.settings.Quota, Tests: len(job.Tests), Collects: len(job.Collect) > 0, Probe: job.Probe,
 	}
 	request.Collects = request.Collects || !job.Tested() && (language.MayPlot(job) || language.Plots && job.Workspace)
-	request.Writable, request.NoExec = resolved.Writable, resolved.NoExec
+	request.Writable, request.NoExec, request.Record = resolved.Writable, resolved.NoExec, resolved.Record
 	if job.Workspace {
 		request.Workspace = new(s.workspaceLimits(policy))
 	}
@@ -128,6 +128,8 @@ func runnable(worker membership.Capabilities, request *audit.Request, language e
 	case !worker.Isolation.Satisfies(need.Isolation):
 		return jobs.Invalid("isolation", "the job or its policy needs %s, and this server provides %s; start it with %s",
 			need.Isolation, worker.Isolation, need.Isolation.Flags())
+	case need.Recording && !worker.Records:
+		return jobs.Invalid("record", "the job or its policy asks for a record of activity, which this server's backend cannot make; start it with --backend gvisor")
 	}
 	if err := cmp.Or(fits(worker, "limits", request.Limits), fits(worker, "compile_limits", request.CompileLimits)); err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
-	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // watchers wakes feeds when their jobs have a new record. The zero value is ready for use.
@@ -37,7 +36,7 @@ func (ws *watchers) add(key joblog.Key) *watcher {
 }
 
 func (ws *watchers) notify(record *joblog.Record) {
-	if record.Type == audit.Called {
+	if record.MidAttempt() {
 		return // the job's status is unchanged
 	}
 	ws.mu.Lock()

@@ -15,7 +15,7 @@ const FormatVersion = 1
 // interactor. An earlier release would pass over those fields, and must fail instead.
 const JudgedFormat = 2
 
-// LiveFormat is the same for a job with a live sandbox or a named image.
+// LiveFormat is the same for a job with a live sandbox, a named image or a record of activity.
 const LiveFormat = 3
 
 // encoding is deterministic, so that equal jobs have equal digests.

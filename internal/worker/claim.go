@@ -12,7 +12,6 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/wait"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
-	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // Why a running job is stopped.
@@ -95,7 +94,7 @@ func (d *delivery) confirm(ctx context.Context, c *claim, timeout time.Duration)
 		return false
 	case cancels(last):
 		c.stop(errCancelled)
-	case !bytes.Equal(last.Encoded(), c.started.Encoded()) && (last.Type != audit.Called || !last.Since.Equal(c.started.Time)):
+	case !bytes.Equal(last.Encoded(), c.started.Encoded()) && (!last.MidAttempt() || !last.Since.Equal(c.started.Time)):
 		c.stop(errClaimLost)
 	}
 	return true

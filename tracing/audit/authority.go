@@ -58,6 +58,8 @@ func (v *verifier) broken(l *link, roles map[Role]bool) string {
 		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim hands a job back")
 	case Called:
 		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim records a call")
+	case Observed:
+		return unless(roles[Worker] && v.holdsClaim(l), "only the worker that holds the claim records activity")
 	case Faulted: // whoever finds that a worker is lost says so
 		return ""
 	case Finished:
@@ -113,7 +115,7 @@ func (v *verifier) uncleared() string {
 	}
 }
 
-// holdsClaim reports whether l's signer wrote the start or the call that l follows. If that
+// holdsClaim reports whether l's signer wrote the event of an attempt that l follows. If that
 // event is not there to ask, its absence is the finding, or the retention's work.
 func (v *verifier) holdsClaim(l *link) bool {
 	before := v.chain[l.Index-1]

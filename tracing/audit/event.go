@@ -15,12 +15,13 @@ import (
 type Type string
 
 // A trail opens with Submitted and closes with Finished. In between, each
-// attempt opens with Started and ends with the next event that is not Called.
+// attempt opens with Started and ends with the next event that is neither Called nor Observed.
 const (
 	Submitted   Type = "submitted"   // a dispatcher accepted the job
 	Approved    Type = "approved"    // a person let a held job run
 	Started     Type = "started"     // a worker claimed it
 	Called      Type = "called"      // the program is making a call through the proxy
+	Observed    Type = "observed"    // the kernel saw the program run, read, write, delete or connect
 	Faulted     Type = "faulted"     // the fleet failed the attempt, and the job waits again
 	Interrupted Type = "interrupted" // the worker handed it back, and no attempt is spent
 	Finished    Type = "finished"    // the one final result
@@ -28,7 +29,7 @@ const (
 
 // Event is one step in the life of a job.
 type Event struct {
-	Type    Type      `json:"type" enum:"submitted,approved,started,called,faulted,interrupted,finished,created,resumed,snapshotted,paused,lost,rolled_back,updated,accessed,ended"`
+	Type    Type      `json:"type" enum:"submitted,approved,started,called,observed,faulted,interrupted,finished,created,resumed,snapshotted,paused,lost,rolled_back,updated,accessed,ended"`
 	Index   int       `json:"index" doc:"Position in the job's trail, from 0."`
 	Prev    string    `json:"prev,omitempty" doc:"Hash of the event before."`
 	Time    time.Time `json:"time"`
@@ -45,7 +46,9 @@ type Event struct {
 	Snapshot string `json:"snapshot,omitempty" doc:"On the approval of a job with a workspace: the only files that it may start from, or none for a session that has none."`
 
 	Call  *jobs.Call `json:"call,omitempty" doc:"On a called event."`
-	Since time.Time  `json:"since,omitzero" required:"false" doc:"On a called event: when its attempt started."`
+	Since time.Time  `json:"since,omitzero" required:"false" doc:"On a called or observed event: when its attempt started."`
+
+	Observation
 
 	Request *Request `json:"request,omitempty" doc:"On the first event, on an approval, and again on the last, which can outlive it."`
 	Outcome *Outcome `json:"outcome,omitempty" doc:"On the last event, and on an attempt that had a sandbox and gave no verdict."`
@@ -54,11 +57,14 @@ type Event struct {
 }
 
 // Claims reports whether the event leaves its job running on Node.
-func (e *Event) Claims() bool { return e.Type == Started || e.Type == Called }
+func (e *Event) Claims() bool { return e.Type == Started || e.MidAttempt() }
+
+// MidAttempt reports whether the event tells what a running program does, and changes no status.
+func (e *Event) MidAttempt() bool { return e.Type == Called || e.Type == Observed }
 
 // AttemptStart returns when the attempt of an event that [Event.Claims] started.
 func (e *Event) AttemptStart() time.Time {
-	if e.Type == Called {
+	if e.MidAttempt() {
 		return e.Since
 	}
 	return e.Time
@@ -84,6 +90,7 @@ type Request struct {
 	Tests         int         `json:"tests,omitzero" required:"false" doc:"How many test cases the job has."`
 	Collects      bool        `json:"collects,omitzero" required:"false" doc:"Whether the job asks for files."`
 	Probe         bool        `json:"probe,omitzero" required:"false" doc:"Whether a probe of mayfly doctor takes the place of the code."`
+	Record        bool        `json:"record,omitzero" required:"false" doc:"Whether its trail holds what the program does, in observed events."`
 
 	Step *Step  `json:"step,omitempty" doc:"The live sandbox that the job runs in."`
 	Live bool   `json:"live,omitzero" required:"false" doc:"Whether it needs a live sandbox: that one, or one that is made for it alone."`

@@ -42,6 +42,7 @@ type SandboxSpec struct {
 	Image     string            `json:"image,omitempty"`
 	Limits    jobs.Limits       `json:"limits"`
 	Labels    map[string]string `json:"labels,omitempty"`
+	Record    bool              `json:"record,omitzero" required:"false" doc:"Whether what its programs do is recorded."`
 
 	Network    *policy.Network `json:"network,omitempty" doc:"What its background processes can reach, if it has a proxy."`
 	Fixtures   string          `json:"fixtures_sha256,omitempty" doc:"Digest of the session's fixtures, whose mocks answer its background processes."`

@@ -137,6 +137,7 @@ func (j *Job) Accepted(ctx context.Context) (*jobs.Job, error) {
 	}
 	program.Limits, program.CompileLimits, program.Policy = j.Request.Limits, j.Request.CompileLimits, j.Request.Policy
 	program.Writable, program.NoExec = j.Request.Writable, j.Request.NoExec
+	program.Record = j.Request.Record
 	program.Isolation, program.MaxAttempts = j.Request.Isolation, j.Request.MaxAttempts
 	if checker, _ := program.Judge(); checker != nil && j.Request.Checker != nil {
 		checker.Limits, checker.CompileLimits = j.Request.Checker.Limits, j.Request.Checker.CompileLimits
@@ -156,8 +157,19 @@ func (j *Job) Start(ctx context.Context, image string) error {
 // RecordCall adds a call to the trail of the running attempt. After any error the job
 // stands where it stood, so that nothing is ever appended to another node's record.
 func (j *Job) RecordCall(ctx context.Context, call jobs.Call) error {
+	return j.midAttempt(ctx, audit.Event{Type: audit.Called, Call: &call}, (*Job).advance)
+}
+
+// RecordActivity is [Job.RecordCall] for what the program was seen to do. Nothing waits
+// on that, so it does not wait for the disk.
+func (j *Job) RecordActivity(ctx context.Context, seen audit.Observation) error {
+	return j.midAttempt(ctx, audit.Event{Type: audit.Observed, Observation: seen}, (*Job).append)
+}
+
+func (j *Job) midAttempt(ctx context.Context, event audit.Event, add func(*Job, context.Context, audit.Event, *pendingPayload) error) error {
+	event.Attempt, event.Since = j.Last.Attempt, j.Last.AttemptStart()
 	next := *j
-	err := next.advance(ctx, audit.Event{Type: audit.Called, Attempt: j.Last.Attempt, Since: j.Last.AttemptStart(), Call: &call}, nil)
+	err := add(&next, ctx, event, nil)
 	if err == nil {
 		j.Last = next.Last
 	}

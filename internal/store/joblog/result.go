@@ -30,6 +30,10 @@ type output struct {
 	Exception *jobs.Exception `cbor:"13,keyasint,omitempty"`
 }
 
+// maxObservations is above the observed events of an attempt that lasts a day, since a worker
+// writes them ever more rarely.
+const maxObservations = 256
+
 // RoomFor returns the bytes of the log that a job may yet need once it is
 // submitted: its output at the limit, and the records of its attempts.
 func RoomFor(request *audit.Request) int64 {
@@ -41,6 +45,9 @@ func RoomFor(request *audit.Request) int64 {
 	}
 	if request.Network != nil {
 		room += policy.MaxRecordBytes + int64(request.Network.Limits.Calls)*2*store.MessageOverhead
+	}
+	if request.Record {
+		room += int64(len(jobs.ActivityKinds()))*jobs.MaxActivityBytes + maxObservations*store.MessageOverhead
 	}
 	if request.Guard != nil {
 		room += 16 * store.MessageOverhead // an approval, and the reasons

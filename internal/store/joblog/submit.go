@@ -24,7 +24,7 @@ func NewSubmission(tenant, actor string, job *jobs.Job, request *audit.Request) 
 		return nil, err
 	}
 	format := formatFor(job.NeedsJudging())
-	if job.NeedsLive() || job.NamedImage() != "" {
+	if job.NeedsLive() || job.NamedImage() != "" || request.Record {
 		format = store.LiveFormat
 	}
 	data, err := store.EncodeAs(format, job)

@@ -71,6 +71,8 @@ type Capabilities struct {
 	// Judges says that it knows functions, checkers, interactors and the level gvisor-shared,
 	// which earlier releases do not.
 	Judges bool `cbor:",omitzero"`
+	// Records says that it can record what programs do.
+	Records bool `cbor:",omitzero"`
 }
 
 // Lane returns the name of their lane.
@@ -78,6 +80,9 @@ func (c Capabilities) Lane() string {
 	name := fmt.Appendf(nil, "%q %q %v %d", c.Isolation, c.Languages, c.CPUs, c.MemoryMB)
 	if c.Judges { // an earlier release's worker must find its lane under the name that it knows
 		name = append(name, " judges"...)
+	}
+	if c.Records {
+		name = append(name, " records"...)
 	}
 	return audit.Digest(name)[:16]
 }
@@ -89,6 +94,7 @@ type Need struct {
 	CPUs      float64
 	MemoryMB  int64
 
+	Recording       bool
 	Judging         bool   // it has a function, a checker or an interactor
 	CheckerLanguage string // empty unless it has one of the last two
 }
@@ -101,6 +107,9 @@ func (n Need) String() string {
 	} else if n.Judging {
 		what += " functions"
 	}
+	if n.Recording {
+		what += ", recorded (which takes the gvisor backend),"
+	}
 	return fmt.Sprintf("%s with %s isolation, %v CPUs and %d MiB", what, n.Isolation, n.CPUs, n.MemoryMB)
 }
 
@@ -111,6 +120,7 @@ func (n Need) Size() Size { return Size{n.CPUs, n.MemoryMB} }
 func NeedOf(r *audit.Request) Need {
 	size := r.Largest()
 	need := Need{Isolation: r.Isolation, Language: r.Language, CPUs: size.CPUs, MemoryMB: size.MemoryMB, Judging: r.Function != ""}
+	need.Recording = r.Record
 	if r.Checker != nil {
 		need.Judging, need.CheckerLanguage = true, r.Checker.Language
 	}
@@ -119,6 +129,9 @@ func NeedOf(r *audit.Request) Need {
 
 // Meets reports whether they cover need.
 func (c Capabilities) Meets(need Need) bool {
+	if need.Recording && !c.Records {
+		return false
+	}
 	if !c.Judges && (need.Judging || need.Isolation == jobs.GVisorShared) {
 		return false
 	}
