@@ -4,28 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
-	"mime"
-	"net/http"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/mayfly-fleet/mayfly/api"
-	"github.com/mayfly-fleet/mayfly/internal/wait"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-const (
-	// maxSilence is how long a stream may bring nothing before its connection counts as
-	// lost: about three of the server's keep-alives.
-	maxSilence = 50 * time.Second
-	// shortJob is too short for a person to notice that output was held back.
-	shortJob = 100 * time.Millisecond
-)
-
-var errSilent = errors.New("the stream fell silent")
+// shortJob is too short for a person to notice that output was held back.
+const shortJob = 100 * time.Millisecond
 
 // Event is one thing that has happened to a job. Type says which other field is set.
 type Event struct {
@@ -43,7 +32,13 @@ func (c *Client) Events(ctx context.Context, id string) iter.Seq2[Event, error] 
 	return func(yield func(Event, error) bool) {
 		path, err := pathOf("jobs", id)
 		if err == nil {
-			s := stream{Client: c, id: id, path: path + "/events", yield: yield}
+			s := stream{Client: c, path: path + "/events", deliver: func(ctx context.Context, f frame) (bool, error) {
+				event, err := c.jobEvent(ctx, id, f)
+				if err != nil || event == nil {
+					return false, err
+				}
+				return !yield(*event, nil) || event.Result != nil, nil
+			}}
 			err = s.follow(ctx)
 		}
 		if err != nil {
@@ -76,122 +71,40 @@ func (c *Client) Stream(ctx context.Context, job *jobs.Job) iter.Seq2[Event, err
 	}
 }
 
-// stream is one reading of a job's events, over any number of connections.
-type stream struct {
-	*Client
-	id     string
-	path   string
-	yield  func(Event, error) bool
-	lastID string
-	done   bool
-}
-
-// follow connects until the stream is done. A connection that brought anything
-// renews the client's patience.
-func (s *stream) follow(ctx context.Context) error {
-	for {
-		began := time.Now()
-		done, err := retry(ctx, s.Client, func() (bool, error) {
-			err := s.connect(ctx)
-			return s.done, err
-		})
-		if err != nil || done {
-			return err
-		}
-		if !wait.For(ctx, pollInterval-time.Since(began)) {
-			return ctx.Err()
-		}
-	}
-}
-
-// connect reads one connection to its end. Losing it is an error only if it had
-// brought nothing, or if the client is not to retry.
-func (s *stream) connect(ctx context.Context) error {
-	bounded, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watchdog := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
-	defer watchdog.Stop()
-	header := http.Header{"Accept": {"text/event-stream"}}
-	if s.lastID != "" {
-		header.Set("Last-Event-ID", s.lastID)
-	}
-	response, err := s.send(ctx, bounded, request{method: http.MethodGet, path: s.path, header: header})
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if kind, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")); kind != "text/event-stream" {
-		return s.protocolError(errors.New("the answer is not a stream of events"))
-	}
-
-	body := &watchedReader{Reader: response.Body, watchdog: watchdog}
-	frames, from, began := newFrameReader(body, maxAnswerBytes, s.lastID), s.lastID, time.Now()
-	for !s.done {
-		f, err := frames.next()
-		switch alive := s.lastID != from || body.lastRead.Sub(began) > lastBackoff; {
-		case errors.Is(err, errEventTooLarge):
-			return s.protocolError(err)
-		case err != nil && alive && s.patience > 0:
-			return ctx.Err()
-		case err != nil:
-			return s.unreachable(ctx, err)
-		}
-		if err := s.deliver(ctx, f); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// deliver passes over an event that it does not know, which a newer server may send.
-func (s *stream) deliver(ctx context.Context, f frame) error {
-	event := Event{Type: api.EventType(f.name)}
-	var data any
+// jobEvent decodes an event of job id. It returns nil for one that it does not know, which
+// a newer server may send.
+func (c *Client) jobEvent(ctx context.Context, id string, f frame) (event *Event, err error) {
+	event = &Event{Type: api.EventType(f.name)}
 	switch event.Type {
 	case api.EventStatus:
-		data = &event.Progress
-	case api.EventStdout, api.EventStderr:
-		data = &event.Output
-	case api.EventResult:
-		event.Result = new(jobs.Result)
-		data = event.Result
-	default:
-		s.lastID = f.id
-		return nil
-	}
-	if err := json.Unmarshal(f.data, data); err != nil {
-		return s.protocolError(fmt.Errorf("event %s: %w", f.name, err))
-	}
-	if event.Result != nil && !event.Result.Status.Final() {
-		return s.protocolError(errors.New("the result is not final"))
-	}
-	if event.Result != nil && s.wholeFiles {
-		if err := s.Fill(ctx, event.Result); err != nil {
-			return err
+		if err = c.decodeEvent(f, &event.Progress); err == nil {
+			p := event.Progress
+			c.notifyWaiting(&jobs.Result{ID: id, Status: p.Status, Reason: p.Reason, Attempts: p.Attempts})
 		}
+	case api.EventStdout, api.EventStderr:
+		err = c.decodeEvent(f, &event.Output)
+	case api.EventResult:
+		event.Result, err = c.resultEvent(ctx, f)
+	default:
+		return nil, nil
 	}
-	s.lastID = f.id
-	if p := event.Progress; event.Type == api.EventStatus {
-		s.notifyWaiting(&jobs.Result{ID: s.id, Status: p.Status, Reason: p.Reason, Attempts: p.Attempts})
+	return event, err
+}
+
+func (c *Client) resultEvent(ctx context.Context, f frame) (*jobs.Result, error) {
+	result := new(jobs.Result)
+	if err := c.decodeEvent(f, result); err != nil {
+		return nil, err
 	}
-	s.done = !s.yield(event, nil) || event.Result != nil
+	if !result.Status.Final() {
+		return nil, c.protocolError(errors.New("the result is not final"))
+	}
+	return c.complete(ctx, result)
+}
+
+func (c *Client) decodeEvent(f frame, into any) error {
+	if err := json.Unmarshal(f.data, into); err != nil {
+		return c.protocolError(fmt.Errorf("event %s: %w", f.name, err))
+	}
 	return nil
-}
-
-// watchedReader runs a watchdog only while it waits for bytes, so that the time a
-// caller spends on an event does not count as the server's silence.
-type watchedReader struct {
-	io.Reader
-	watchdog *time.Timer
-	lastRead time.Time
-}
-
-func (r *watchedReader) Read(p []byte) (int, error) {
-	r.watchdog.Reset(maxSilence)
-	defer r.watchdog.Stop()
-	n, err := r.Reader.Read(p)
-	if n > 0 {
-		r.lastRead = time.Now()
-	}
-	return n, err
 }

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -21,6 +22,11 @@ type Filter struct {
 	Status  jobs.Status
 	Labels  map[string]string // a job must have every one
 	Limit   int               // the most jobs, if above zero
+
+	Sandbox string // the live sandbox that a job is a step of
+	Denied  bool   // only jobs that were denied something
+	// A job's time is when it finished, or else when it was submitted.
+	Since, Until time.Time
 }
 
 func (f Filter) query() (url.Values, error) {
@@ -30,6 +36,17 @@ func (f Filter) query() (url.Values, error) {
 	}
 	if f.Status != "" {
 		query.Set("status", string(f.Status))
+	}
+	if f.Sandbox != "" {
+		query.Set("sandbox", f.Sandbox)
+	}
+	if f.Denied {
+		query.Set("denied", "true")
+	}
+	for name, bound := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+		if !bound.IsZero() {
+			query.Set(name, bound.Format(time.RFC3339Nano))
+		}
 	}
 	for name, value := range f.Labels {
 		if strings.Contains(name, "=") { // the server compares name=value whole, so other jobs could match

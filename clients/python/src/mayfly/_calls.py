@@ -19,8 +19,8 @@ LOOKAHEAD = 4  # times the concurrency is how far map reads past its oldest job,
 
 JSON = {"Content-Type": "application/json"}
 BYTES = {"Content-Type": "application/octet-stream"}
-_LONG_POLL = 30.0
-_POLL_INTERVAL = 0.25  # the least between two waits, for a server that cuts them short
+LONG_POLL = 30.0
+POLL_INTERVAL = 0.25  # the least between two waits, for a server that cuts them short
 _CLEANUP_PATIENCE = 10.0
 _ARRIVAL_GRACE = 2.0  # how long an interrupted submission may take to be stored
 _FAULTS_OF_ONE_JOB = (400, 403, 409, 413, 422)
@@ -51,7 +51,7 @@ class Calls:
     def run(self, job: Job | str) -> Flow[Result]:
         job = self.prepare(job)
         try:
-            result = yield from self.submit(job, _LONG_POLL)
+            result = yield from self.submit(job, LONG_POLL)
             return result if result.final else (yield from self.wait(result.id, None))
         except MayflyError as error:
             error.job_id = job.id
@@ -81,12 +81,12 @@ class Calls:
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             asked = time.monotonic()
-            result = yield from self.get(job_id, min(_LONG_POLL, give_up - asked))
+            result = yield from self.get(job_id, min(LONG_POLL, give_up - asked))
             if result.final:
                 return result
             if time.monotonic() >= give_up:
                 raise TimeoutError(f"job {job_id} is still {result.status}")
-            yield max(0.0, min(asked + _POLL_INTERVAL, give_up) - time.monotonic())
+            yield max(0.0, min(asked + POLL_INTERVAL, give_up) - time.monotonic())
 
     def cancel(self, job_id: str) -> Flow[Result]:
         return self._result("DELETE", job_path(job_id), 0)
@@ -100,7 +100,7 @@ class Calls:
         give_up = time.monotonic() + _ARRIVAL_GRACE
         for path in paths:
             while not (yield from self._discard(path)) and time.monotonic() < give_up:
-                yield _POLL_INTERVAL
+                yield POLL_INTERVAL
 
     def file(self, file: ResultFile) -> Flow[bytes]:
         if file.content is not None:

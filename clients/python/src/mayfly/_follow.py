@@ -11,7 +11,7 @@ from ._decode import parsing
 from ._errors import ProtocolError
 from ._flow import Retries, Server, T
 from ._result import Event, Result, parse_event
-from ._sse import Parser
+from ._sse import Message, Parser
 
 _MAX_SILENCE = 50.0  # a server sends something every 15 s
 _HEALTHY_AFTER = 2.0  # a connection that is still heard from this late renews the client's patience
@@ -19,13 +19,18 @@ _HEALTHY_AFTER = 2.0  # a connection that is still heard from this late renews t
 
 class Follower(Generic[T]):
     def __init__(
-        self, server: Server, path: str, parse: Callable[[str, str], T | None], is_last: Callable[[T], bool]
+        self,
+        server: Server,
+        path: str,
+        parse: Callable[[Message], T | None],
+        is_last: Callable[[T], bool],
+        last_id: str = "",
     ) -> None:
-        """parse is given an event's name and data, and returns None for one to pass over."""
+        """parse returns None for an event to pass over."""
         self.done = False
         self._server = server
         self._path, self._parse, self._is_last = path, parse, is_last
-        self._last_id = ""
+        self._last_id = last_id
         self._parser = Parser()
         self._retries = Retries(server, server.patience)
         self._began = 0.0
@@ -49,7 +54,7 @@ class Follower(Generic[T]):
             self._retries = Retries(self._server, self._server.patience)
         for message in messages:
             with parsing(f"the event {message.event!r}"):
-                event = self._parse(message.event, message.data)
+                event = self._parse(message)
             self._last_id, self.done = message.id, event is not None and self._is_last(event)
             if event:
                 yield event
@@ -62,8 +67,11 @@ class Follower(Generic[T]):
 
     def lost(self, cause: Exception | None = None) -> float:
         """Is as `refused`, for a connection that failed or ended early."""
-        return self._retries.lost(cause or EOFError("the stream ended before the result"))
+        return self._retries.lost(cause or EOFError("the stream ended early"))
 
 
 def job_follower(server: Server, job_id: str) -> Follower[Event]:
-    return Follower(server, job_path(job_id) + "/events", parse_event, lambda event: isinstance(event, Result))
+    def parse(message: Message) -> Event | None:
+        return parse_event(message.event, message.data)
+
+    return Follower(server, job_path(job_id) + "/events", parse, lambda event: isinstance(event, Result))

@@ -1,6 +1,7 @@
 """The calls that only a client has, as flows: lists, records, approval, test sets and fixtures."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
 from typing import Generic
 from urllib.parse import urlencode
 
@@ -12,7 +13,7 @@ from ._flow import Flow
 from ._job import Job, Test, checked_text, encode, encode_members, parse_with_files
 from ._records import (
     AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, SandboxInfo, Services, SessionList, SessionQuota,
-    SessionSummary, Stats, Worker,
+    SessionSummary, Stats, UsageReport, Worker,
 )
 from ._result import Result, parse_result
 
@@ -61,15 +62,16 @@ class Pages(Generic[T]):
 
 
 class ClientCalls(Calls):
-    def jobs(
-        self, session: str | None, status: str | None, labels: Mapping[str, str] | None, limit: int | None
-    ) -> Pages[JobSummary]:
-        return Pages(self, "/v1/jobs", "jobs", JobSummary, [*_selection(session, labels), ("status", status)], limit)
+    def jobs(self, query: Query, limit: int | None) -> Pages[JobSummary]:
+        return Pages(self, "/v1/jobs", "jobs", JobSummary, query, limit)
+
+    def usage(self, query: Query, by: str | None) -> Flow[UsageReport]:
+        return self._get(UsageReport, with_query("/v1/usage", [*query, ("by", by)]))
 
     def sandboxes(
         self, session: str | None, state: str | None, labels: Mapping[str, str] | None, limit: int | None
     ) -> Pages[SandboxInfo]:
-        query = [*_selection(session, labels), ("state", state)]
+        query = [*selection(session, labels), ("state", state)]
         return Pages(self, "/v1/sandboxes", "sandboxes", SandboxInfo, query, limit)
 
     def request(self, job_id: str) -> Flow[Job]:
@@ -133,13 +135,28 @@ class ClientCalls(Calls):
         return self.ask("GET", path, lambda document: decode(kind, document))
 
 
-def _selection(session: str | None, labels: Mapping[str, str] | None) -> Query:
+def selection(session: str | None, labels: Mapping[str, str] | None) -> Query:
     query: Query = [("session", session)]
     for name, value in (labels or {}).items():
         if "=" in name:  # the server compares name=value whole, so other jobs could match
             raise invalid("labels", f"cannot select by {name!r}, a name that holds =")
         query.append(("label", f"{name}={value}"))
     return query
+
+
+def job_filter(
+    session: str | None,
+    status: str | None,
+    labels: Mapping[str, str] | None,
+    sandbox: str | None,
+    denied: bool,
+    since: datetime | None,
+    until: datetime | None,
+) -> Query:
+    query = selection(session, labels)
+    query += [("status", status), ("sandbox", sandbox), ("denied", "true" if denied else None)]
+    bounds = {"since": since, "until": until}
+    return query + [(name, time.astimezone(timezone.utc).isoformat()) for name, time in bounds.items() if time]
 
 
 def with_query(path: str, query: Query) -> str:

@@ -23,6 +23,39 @@ class JobSummary:
     usage: Usage = Usage()
     worker: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    finished: datetime | None = None
+    denied: bool = False
+    sandbox: str = ""
+
+
+@dataclass(frozen=True)
+class Waited:
+    """The jobs that have finished, in that order, and the ids of the others."""
+
+    finished: tuple[JobSummary, ...] = ()
+    pending: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The sum of some jobs. A group's `key` is its session, or its label's value."""
+
+    key: str = ""
+    jobs: int = 0
+    statuses: Mapping[str, int] = field(default_factory=dict)
+    denied: int = 0
+    cpu_ms: int = 0
+    wall_ms: int = 0
+
+
+@dataclass(frozen=True)
+class UsageReport:
+    """`groups` has the most CPU time first, and `omitted` counts those left out. `partial` is as in SessionList."""
+
+    total: Totals
+    groups: tuple[Totals, ...] = ()
+    omitted: int = 0
+    partial: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
+from datetime import datetime
 import ssl
 import threading
 import time
@@ -19,13 +20,14 @@ from ._fixtures import Fixtures
 from ._flow import DEFAULT_PATIENCE, Server
 from ._job import Isolation, Job, Limits, Test
 from ._live import create_sandbox, find_sandbox
-from ._queries import ClientCalls
+from ._pipeline import Update, cancel_all, wait_all, wait_first, watcher
+from ._queries import ClientCalls, job_filter, selection
 from ._records import (
     AuditEntry, AuditKey, Caller, Delivery, JobSummary, Policy, SandboxInfo, Services, SessionList, SessionQuota, Stats,
-    Worker,
+    UsageReport, Waited, Worker,
 )
 from ._result import Result, Workspace
-from ._sync_io import Jobs, drive, paged
+from ._sync_io import Jobs, download, drive, follow, paged
 from ._sync_live import LiveSandbox
 
 
@@ -136,9 +138,61 @@ class Client(Jobs):
         status: str | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int | None = None,
+        sandbox: str | None = None,
+        denied: bool = False,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Iterator[JobSummary]:
         """Yields the tenant's jobs that match, the latest to be submitted or to finish first."""
-        return paged(self._http, self._calls.jobs(session, status, labels, limit))
+        query = job_filter(session, status, labels, sandbox, denied, since, until)
+        return paged(self._http, self._calls.jobs(query, limit))
+
+    def usage(
+        self,
+        by: str | None = None,
+        *,
+        session: str | None = None,
+        status: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        sandbox: str | None = None,
+        denied: bool = False,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> UsageReport:
+        """Adds up the jobs that match, in all and by "session" or by "label:NAME"."""
+        query = job_filter(session, status, labels, sandbox, denied, since, until)
+        return drive(self._http, self._calls.usage(query, by))
+
+    def wait_all(self, job_ids: Iterable[str], timeout: float | None = None) -> list[JobSummary]:
+        """Returns the jobs in the order in which they finished. TimeoutError leaves them running."""
+        return drive(self._http, wait_all(self._calls, job_ids, timeout))
+
+    def wait_first(self, job_ids: Iterable[str], timeout: float | None = None) -> Waited:
+        """Returns once one of up to 1,000 jobs has finished. TimeoutError leaves them running."""
+        return drive(self._http, wait_first(self._calls, job_ids, timeout))
+
+    def watch(
+        self,
+        *,
+        session: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        after: str | None = None,
+        from_now: bool = False,
+    ) -> Generator[Update, None, None]:
+        """Yields what happens to the jobs that match, without end. After a lost connection it goes on where it was.
+
+        It starts after an earlier update's cursor, or else from now, or else at the oldest job that is kept.
+        """
+        return follow(self._http, watcher(self._calls.server, selection(session, labels), after, from_now))
+
+    def cancel_all(self, *, session: str | None = None, labels: Mapping[str, str] | None = None) -> int:
+        """Cancels the unfinished jobs that match, and returns how many. It needs a session or a label."""
+        return drive(self._http, cancel_all(self._calls, selection(session, labels)))
+
+    def export(self, session: str) -> Generator[bytes, None, None]:
+        """Yields a session's whole trail, as a file that `mayfly audit --verify --trail` checks."""
+        server = self._calls.server
+        return download(self._http, server, server.request("GET", session_path(session) + "/export"))
 
     def session_audit(self, session: str) -> Iterator[AuditEntry]:
         """Yields the audit events of a session's jobs, oldest first."""
