@@ -58,12 +58,14 @@ type Executor struct {
 	checkers  *lru.Cache[checkerDigest, builtChecker]
 	log       *slog.Logger
 
-	guestPath string
+	guestPath   string
+	liveDefault liveDefault
 }
 
 // Info describes what an executor offers.
 type Info struct {
 	Node
+	Live      bool              // it can run live sandboxes
 	Languages []string          // sorted
 	Images    map[string]string // the digest of each language's image
 }
@@ -150,6 +152,7 @@ func (e *Executor) Check(ctx context.Context) error {
 // Info describes the backend, its node and the languages.
 func (e *Executor) Info() Info {
 	info := Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages)), Images: map[string]string{}}
+	_, info.Live = e.backend.(LiveBackend)
 	for name, entry := range e.languages {
 		info.Images[name] = entry.digest
 	}

@@ -16,6 +16,9 @@ const CheckpointFiles = "files.tar"
 
 // LiveBackend is a [Backend] that can run live sandboxes. Its kernels die with this process.
 type LiveBackend interface {
+	// PrepareHost returns one image with the node's own programs for several languages. It has
+	// none of what their setups make.
+	PrepareHost(ctx context.Context, languages []Language) (Image, error)
 	// StartKernel boots a kernel with a writable root over an image. The context bounds
 	// the start, not the kernel. After an error nothing is left over.
 	StartKernel(ctx context.Context, image Image, shape Shape) (Kernel, error)
@@ -35,9 +38,9 @@ type Kernel interface {
 	Pipe() io.ReadWriteCloser
 	// Env returns the image's environment.
 	Env() map[string]string
-	// Checkpoint saves memory and files as plain files in an empty folder. With stop, the
-	// kernel is frozen from the moment that was saved.
-	Checkpoint(ctx context.Context, dir string, stop bool) error
+	// Checkpoint saves memory and files as plain files in an empty folder. It leaves the
+	// kernel frozen as it was saved, perhaps also after an error.
+	Checkpoint(ctx context.Context, dir string) error
 	// Freeze stops every process until Thaw. Both may be repeated.
 	Freeze() error
 	Thaw() error

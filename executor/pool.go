@@ -110,21 +110,45 @@ func (p *pool) acquire(ctx context.Context, key poolKey) (*lease, error) {
 			return kept, err
 		}
 	}
-	b := p.bucket(unused)
+	box, warm, err := p.take(ctx, unused)
+	if err != nil {
+		return nil, err
+	}
+	headStart := p.deferRefill(p.bucket(unused))
+	return p.newLease(key, box.(Sandbox), warm, func() { <-headStart }), nil
+}
+
+// takeKernel is acquire for a live key. The kernel is then the caller's to destroy.
+func (p *pool) takeKernel(ctx context.Context, key poolKey) (k Kernel, warm bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lifetime.Err() != nil {
+		return nil, false, ErrClosed
+	}
+	p.tasks.Add(1)
+	defer p.tasks.Done()
+	box, warm, err := p.take(ctx, key)
+	if err != nil {
+		return nil, false, err
+	}
+	p.deferRefill(p.bucket(key))
+	return box.(Kernel), warm, nil
+}
+
+// take returns a sandbox that is ready, or else awaits one. It needs mu held.
+func (p *pool) take(ctx context.Context, key poolKey) (box pooled, warm bool, err error) {
+	b := p.bucket(key)
 	b.lastUsed = time.Now()
 	if len(b.ready) <= 1 { // demand has caught up with supply
 		b.target = min(b.target+1, b.capacity)
 	}
 	if len(b.ready) > 0 {
 		p.hits++
-		return p.lend(b, key, b.take(0), true), nil
+		return b.take(0), true, nil
 	}
 	p.misses++
 	got := p.await(ctx, b)
-	if got.err != nil {
-		return nil, got.err
-	}
-	return p.lend(b, key, got.box, false), nil
+	return got.box, false, got.err
 }
 
 // probe starts a sandbox of key if the latest start of its image failed, and
@@ -171,8 +195,8 @@ func (p *pool) await(ctx context.Context, b *bucket) startResult {
 	return startResult{err: ctx.Err()}
 }
 
-// lend leases a sandbox from b to a job, and refills b after the job's head start. It needs mu held.
-func (p *pool) lend(b *bucket, key poolKey, box Sandbox, warm bool) *lease {
+// deferRefill refills b after a job's head start, whose end it returns. It needs mu held.
+func (p *pool) deferRefill(b *bucket) <-chan struct{} {
 	b.deferred++
 	headStart, cancel := context.WithTimeout(p.lifetime, p.limits.headStart)
 	p.tasks.Go(func() {
@@ -183,7 +207,7 @@ func (p *pool) lend(b *bucket, key poolKey, box Sandbox, warm bool) *lease {
 		b.deferred--
 		p.refill()
 	})
-	return p.newLease(key, box, warm, func() { <-headStart.Done() })
+	return headStart.Done()
 }
 
 // newLease returns a lease that the pool waits for as it closes. Once that is released its
@@ -224,7 +248,7 @@ func (p *pool) runTask(work func(context.Context) error) error {
 }
 
 // destroy destroys box. If that fails, the backend's reaper gets it later.
-func destroy(ctx context.Context, box Sandbox, log *slog.Logger) {
+func destroy(ctx context.Context, box pooled, log *slog.Logger) {
 	ctx, cancel := context.WithTimeout(ctx, destroyTimeout)
 	defer cancel()
 	if err := box.Destroy(ctx); err != nil {

@@ -1,9 +1,17 @@
 package executor
 
 import (
+	"context"
 	"slices"
 	"time"
 )
+
+// pooled is what waits in a pool: a [Kernel] if its key is live, and otherwise a [Sandbox].
+type pooled interface {
+	ID() string
+	Done() <-chan struct{}
+	Destroy(ctx context.Context) error
+}
 
 // bucket is the pool's state for one key.
 type bucket struct {
@@ -24,12 +32,12 @@ type bucket struct {
 
 // readySandbox is a sandbox in a bucket. Closing taken ends its watcher.
 type readySandbox struct {
-	box   Sandbox
+	box   pooled
 	taken chan struct{}
 }
 
 type startResult struct {
-	box Sandbox
+	box pooled
 	err error
 }
 
@@ -46,7 +54,7 @@ func (b *bucket) yieldsTo(other *bucket) bool {
 		other.lastUsed.After(b.lastUsed) && b.spares() > other.spares()+1
 }
 
-func (b *bucket) take(i int) Sandbox {
+func (b *bucket) take(i int) pooled {
 	m := b.ready[i]
 	b.ready = slices.Delete(b.ready, i, i+1)
 	close(m.taken)

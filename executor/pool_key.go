@@ -15,6 +15,7 @@ type poolKey struct {
 	shape    Shape
 	resident resident
 	session  session
+	live     bool // the key is that of [Kernel]s
 }
 
 // isKept reports whether the key is that of kernels which a session has used.
@@ -49,7 +50,10 @@ func (k poolKey) residentMB() int64 {
 }
 
 // start returns a sandbox of the key that is ready for a job's files.
-func (k poolKey) start(ctx context.Context, backend Backend) (Sandbox, error) {
+func (k poolKey) start(ctx context.Context, backend Backend) (pooled, error) {
+	if k.live {
+		return backend.(LiveBackend).StartKernel(ctx, k.image, k.shape)
+	}
 	box, err := backend.Start(ctx, k.image, k.shape)
 	if err != nil {
 		return nil, err

@@ -127,7 +127,7 @@ func (p *pool) start(b *bucket) {
 }
 
 // place gives an unused sandbox to a waiter, or keeps it ready, or else destroys it.
-func (p *pool) place(b *bucket, box Sandbox) {
+func (p *pool) place(b *bucket, box pooled) {
 	if len(b.waiters) > 0 {
 		b.serve(startResult{box: box})
 		return
@@ -178,6 +178,6 @@ func (p *pool) trim(b *bucket, keep int) {
 	}
 }
 
-func (p *pool) discard(box Sandbox) {
+func (p *pool) discard(box pooled) {
 	p.tasks.Go(func() { destroy(context.Background(), box, p.log) })
 }

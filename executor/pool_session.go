@@ -62,7 +62,7 @@ func (p *pool) takeKept(ctx context.Context, key poolKey) (*lease, error) {
 		return nil, ctx.Err()
 	}
 	p.hits++
-	return p.newLease(key, got.box, true, func() {}), nil
+	return p.newLease(key, got.box.(Sandbox), true, func() {}), nil
 }
 
 // isBusy reports whether b is that of a session which keeps coming back for its kernels.

@@ -12,6 +12,7 @@ import (
 	"gvisor.dev/gvisor/runsc/cli/maincli"
 	"gvisor.dev/gvisor/runsc/specutils"
 
+	"github.com/mayfly-fleet/mayfly/executor/gvisor/control"
 	"github.com/mayfly-fleet/mayfly/internal/version"
 )
 
@@ -22,8 +23,25 @@ func main() {
 		return
 	}
 	registerQuietSystrap()
-	os.Args = withBootFlags(os.Args)
-	maincli.Main()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "mayfly-gvisor:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	if len(os.Args) > 1 {
+		switch os.Args[1] {
+		case control.LiveCommand:
+			return runLive(os.Args[2:])
+		case control.DescribeCommand:
+			return describe()
+		}
+	}
+	if os.Args, err = superviseLive(withBootFlags(os.Args)); err == nil {
+		maincli.Main()
+	}
+	return err
 }
 
 // gVisorVersion returns the version of gVisor's module. runsc knows it only when Bazel builds it.

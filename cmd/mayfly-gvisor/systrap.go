@@ -26,11 +26,14 @@ func registerQuietSystrap() {
 //go:linkname fastPathControl gvisor.dev/gvisor/pkg/sentry/platform/systrap.latencyMonitoring
 var fastPathControl sync.Once
 
+// addProcessor acts once, since a restore makes a second platform.
+var addProcessor = sync.OnceFunc(func() { gomaxprocs.Add(1) })
+
 func (q quietSystrap) New(opts platform.Options) (platform.Platform, error) {
 	fastPathControl.Do(func() {})
 	p, err := q.Constructor.New(opts)
 	// With one CPU, the kernel's goroutines would wait up to 20 ms behind one that is blocked
 	// in a host call. This comes last, since systrap gives programs as many threads as it finds.
-	gomaxprocs.Add(1)
+	addProcessor()
 	return p, err
 }

@@ -20,9 +20,11 @@ import (
 	"regexp"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/gvisor/control"
 	"github.com/mayfly-fleet/mayfly/executor/internal/cgroup"
 	"github.com/mayfly-fleet/mayfly/executor/internal/guestfile"
 	"github.com/mayfly-fleet/mayfly/executor/internal/jail"
@@ -74,6 +76,7 @@ type Backend struct {
 	cgroups        *cgroup.Tree
 	languages      sync.Map // a *language for the Ref of each Image
 	live           sync.Map // the sandboxes, by their kernels' ids
+	runtime        atomic.Pointer[control.Runtime]
 
 	mu       sync.Mutex // held during the first boot, and guards the rest
 	node     executor.Node
@@ -212,18 +215,26 @@ func platforms() []platform {
 
 // Start implements [executor.Backend].
 func (b *Backend) Start(ctx context.Context, image executor.Image, shape executor.Shape) (executor.Sandbox, error) {
-	lang, prepared := b.languages.Load(image.Ref)
-	if !prepared {
-		return nil, errors.New("gvisor: the image was not prepared here")
+	lang, p, err := b.prepared(image)
+	if err != nil {
+		return nil, err
 	}
-	b.mu.Lock()
-	p := b.platform
-	b.mu.Unlock()
-	s, err := b.boot(ctx, p, lang.(*language), shape)
+	s, err := b.boot(ctx, p, lang, shape)
 	if err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// prepared returns what a kernel for an image boots on.
+func (b *Backend) prepared(image executor.Image) (*language, platform, error) {
+	lang, found := b.languages.Load(image.Ref)
+	if !found {
+		return nil, platform{}, errors.New("gvisor: the image was not prepared here")
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return lang.(*language), b.platform, nil
 }
 
 // Check implements [executor.Backend].

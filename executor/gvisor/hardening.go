@@ -49,27 +49,33 @@ func hostLimits(shape executor.Shape) cgroup.Limits {
 
 func (b *Backend) plan(p platform, root rootfs.Root, shape executor.Shape) (jail.Kernel, error) {
 	config, err := json.Marshal(spec())
-	cores, _ := b.cgroups.Capacity()
 	return jail.Kernel{
 		Runtime: b.cfg.RuntimePath, Root: root.Dir, Binds: root.Binds, Groups: p.groups,
-		Files: map[string][]byte{
-			"config.json": config,
-			// The size that programs see, which runsc takes only from a cgroup that it has made.
-			"boot.flags": fmt.Appendf(nil, "--cpu-num=%.0f --total-memory=%d", max(p.leastCPUs, math.Ceil(min(shape.CPUs, cores))), hostLimits(shape).MemoryBytes),
-		},
-		Args: []string{
-			"--platform=" + p.flag,
-			"--rootless",
-			"--root=" + jail.BundleDir + "/state",
-			"--ignore-cgroups",       // it is in the worker's already
-			"--host-settings=ignore", // they are the operator's
-			"--network=none",         // a loopback of its own, and no way to the host's
-			"--directfs=false",       // only the file server can open the host's files
-			"--overlay2=none",        // nothing may write to the root
-			"--panic-log=/dev/stderr",
-			"run", "--bundle=" + jail.BundleDir, fmt.Sprint("--exec-fd=", jail.GuestFD), sandboxenv.Hostname,
-		},
+		Files: map[string][]byte{"config.json": config, "boot.flags": b.bootFlags(p, shape.CPUs, hostLimits(shape).MemoryBytes)},
+		Args: append(runtimeFlags(p),
+			"--overlay2=none", // nothing may write to the root
+			"run", "--bundle="+jail.BundleDir, fmt.Sprint("--exec-fd=", jail.GuestFD), sandboxenv.Hostname,
+		),
 	}, err
+}
+
+// bootFlags gives the size that programs see, which runsc takes only from a cgroup that it has made.
+func (b *Backend) bootFlags(p platform, cpus float64, memory int64) []byte {
+	cores, _ := b.cgroups.Capacity()
+	return fmt.Appendf(nil, "--cpu-num=%.0f --total-memory=%d", max(p.leastCPUs, math.Ceil(min(cpus, cores))), memory)
+}
+
+func runtimeFlags(p platform) []string {
+	return []string{
+		"--platform=" + p.flag,
+		"--rootless",
+		"--root=" + jail.BundleDir + "/state",
+		"--ignore-cgroups",       // it is in the worker's already
+		"--host-settings=ignore", // they are the operator's
+		"--network=none",         // a loopback of its own, and no way to the host's
+		"--directfs=false",       // only the file server can open the host's files
+		"--panic-log=/dev/stderr",
+	}
 }
 
 // spec describes the guest, which is the kernel's PID 1.

@@ -96,6 +96,23 @@ func (g *Group) Anonymous() (int64, error) {
 	}
 }
 
+// Held returns the bytes that the group has in use, less those of files that the host can drop
+// from its cache. It is zero if there is no memory controller.
+func (g *Group) Held() (int64, error) {
+	b, total := g.tree.serving[limitMemory], "/memory.usage_in_bytes"
+	if b == nil {
+		return 0, nil
+	}
+	if g.tree.v2 {
+		total = "/memory.current"
+	}
+	used, err := b.number(g.name+total, "")
+	stat, statErr := b.read(g.name + "/memory.stat")
+	active, _ := parseNumber(stat, "active_file")
+	inactive, _ := parseNumber(stat, "inactive_file")
+	return max(0, used-active-inactive), errors.Join(err, statErr)
+}
+
 func (g *Group) memoryV1(b *branch) (Memory, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -58,7 +58,7 @@ func (p Plan) Start(guest string, joinFDs []int) (*Process, *os.File, error) {
 		unix.Close(ends[1])
 		return nil, nil, err
 	}
-	process, err := start(guest, Command, p, attr, joinFDs, ends[1], nil)
+	process, err := start(guest, Command, p, attr, joinFDs, ends[1], nil, nil)
 	if err != nil {
 		pipe.Close()
 	}

@@ -39,6 +39,8 @@ type Kernel struct {
 	Files   map[string][]byte // of the bundle, by name
 	// Groups are kept if the worker is root.
 	Groups []int
+	// Descriptors are inherited by the runtime, under numbers of 16 or more.
+	Descriptors map[int]*os.File `json:"-"`
 }
 
 // Start carries out the plan in a cgroup, and returns the pipe to the kernel's guest.
@@ -53,7 +55,7 @@ func (k Kernel) Start(guest string, joinFDs []int) (*Process, io.ReadWriteCloser
 	}
 	defer theirOut.Close()
 	pipe := duplex{out, in}
-	process, err := start(guest, KernelCommand, k, k.namespaces(), joinFDs, theirIn, theirOut)
+	process, err := start(guest, KernelCommand, k, k.namespaces(), joinFDs, theirIn, theirOut, k.Descriptors)
 	if err != nil {
 		pipe.Close()
 	}

@@ -36,7 +36,7 @@ type Process struct {
 
 // start has the guest carry out a plan in the cgroup that joinFDs lead to. It takes over pipe,
 // which the program finds at [PipeFD]. Its standard output is the console, unless that is given.
-func start(guest, command string, plan any, attr *syscall.SysProcAttr, joinFDs []int, pipe int, stdout *os.File) (*Process, error) {
+func start(guest, command string, plan any, attr *syscall.SysProcAttr, joinFDs []int, pipe int, stdout *os.File, more map[int]*os.File) (*Process, error) {
 	defer unix.Close(pipe)
 	text, err := json.Marshal(plan)
 	if err != nil {
@@ -48,14 +48,14 @@ func start(guest, command string, plan any, attr *syscall.SysProcAttr, joinFDs [
 	if stdout != nil {
 		cmd.Stdout = stdout
 	}
-	if err := p.run(cmd, append([]int{pipe}, joinFDs...)); err != nil {
+	if err := p.run(cmd, append([]int{pipe}, joinFDs...), more); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-// run starts the command with copies of some descriptors.
-func (p *Process) run(cmd *exec.Cmd, fds []int) error {
+// run starts the command with copies of some descriptors: fds from [PipeFD] on, and more by their numbers.
+func (p *Process) run(cmd *exec.Cmd, fds []int, more map[int]*os.File) error {
 	for _, fd := range fds {
 		own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
@@ -64,6 +64,12 @@ func (p *Process) run(cmd *exec.Cmd, fds []int) error {
 		file := os.NewFile(uintptr(own), "inherited")
 		defer file.Close()
 		cmd.ExtraFiles = append(cmd.ExtraFiles, file)
+	}
+	for fd, file := range more {
+		for len(cmd.ExtraFiles) <= fd-PipeFD {
+			cmd.ExtraFiles = append(cmd.ExtraFiles, nil)
+		}
+		cmd.ExtraFiles[fd-PipeFD] = file
 	}
 	started := make(chan error)
 	go func() {
@@ -79,6 +85,9 @@ func (p *Process) run(cmd *exec.Cmd, fds []int) error {
 	}()
 	return <-started
 }
+
+// Done is closed once the process and all that share its console have ended.
+func (p *Process) Done() <-chan struct{} { return p.exited }
 
 // Stop kills the process, and waits until it and all that share its console have ended.
 func (p *Process) Stop(ctx context.Context) error {

@@ -5,11 +5,13 @@
 package toolchain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"maps"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -54,6 +56,29 @@ func (s *Store) Prepare(ctx context.Context, lang executor.Language) (executor.I
 		return executor.Image{}, err
 	}
 	return s.Serve(ctx, lang, root)
+}
+
+// Combined returns one root that shows what each of the languages sees of the host. It has
+// their runner, and none of their setups. Its digest is the same for every release of Mayfly.
+func (s *Store) Combined(ctx context.Context, languages []executor.Language) (rootfs.Root, error) {
+	var all rootfs.Needs
+	var runner string
+	for _, lang := range languages {
+		needs := hostNeeds(lang)
+		for _, program := range needs.Programs {
+			all.Programs = append(all.Programs, program, rootfs.HostProgram(program, needs.SearchPath))
+		}
+		all.Mentioned = slices.Concat(all.Mentioned, filepath.SplitList(needs.SearchPath), needs.Mentioned)
+		all.Paths = append(all.Paths, needs.Paths...)
+		runner = cmp.Or(runner, lang.Runner)
+	}
+	host, err := s.hostRoot(ctx, all)
+	if err != nil || runner == "" {
+		return host, err
+	}
+	root, err := s.withRunner(ctx, runner, all)
+	root.Digest = host.Digest
+	return root, err
 }
 
 // Find is [executor.Finder.Find]. A program in the workspace is taken on trust.

@@ -1,0 +1,122 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
+)
+
+// liveDefault is the image of the live sandboxes that name none. The first of them prepares it.
+type liveDefault struct {
+	preparing singleflight.Group
+	ready     atomic.Pointer[Image]
+}
+
+// OpenLive starts a live sandbox, or restores one from a folder that [Live.Checkpoint] has
+// filled. The context bounds that alone, and the caller must destroy the sandbox. The error is
+// a [*Verdict] if the spec is at fault, and wraps [ErrIncompatible] if this node is.
+func (e *Executor) OpenLive(ctx context.Context, spec LiveSpec, checkpointDir string) (*Live, error) {
+	backend, ok := e.backend.(LiveBackend)
+	if !ok {
+		return nil, fmt.Errorf("the %s backend has no live sandboxes; use gvisor: %w", e.node.Backend, errors.ErrUnsupported)
+	}
+	image, err := e.liveImage(ctx, backend)
+	if err != nil {
+		return nil, err
+	}
+	var k Kernel
+	shape, warm, restored := ShapeOf(spec.Limits), false, checkpointDir != ""
+	if restored {
+		k, err = backend.RestoreKernel(ctx, image, shape, checkpointDir)
+	} else {
+		k, warm, err = e.pool.takeKernel(ctx, poolKey{image: image, shape: shape, live: true})
+	}
+	if err != nil {
+		return nil, err
+	}
+	live, err := e.attach(ctx, k, spec, image, warm, restored)
+	if err != nil {
+		destroy(context.WithoutCancel(ctx), k, e.log)
+	}
+	return live, err
+}
+
+// liveImage goes on preparing if ctx ends, as for a language.
+func (e *Executor) liveImage(ctx context.Context, backend LiveBackend) (Image, error) {
+	if image := e.liveDefault.ready.Load(); image != nil {
+		return *image, nil
+	}
+	done := e.liveDefault.preparing.DoChan("", func() (any, error) {
+		return nil, e.pool.runTask(func(life context.Context) error {
+			image, err := e.prepareLive(life, backend)
+			if err == nil {
+				e.liveDefault.ready.Store(&image)
+			}
+			return err
+		})
+	})
+	select {
+	case outcome := <-done:
+		if outcome.Err != nil {
+			return Image{}, fmt.Errorf("prepare the root of live sandboxes: %w", outcome.Err)
+		}
+		return *e.liveDefault.ready.Load(), nil
+	case <-ctx.Done():
+		return Image{}, ctx.Err()
+	}
+}
+
+// prepareLive returns the node's own programs. If every language has an image instead, it
+// returns Python's, or else the first.
+func (e *Executor) prepareLive(ctx context.Context, backend LiveBackend) (Image, error) {
+	names := slices.Sorted(maps.Keys(e.languages))
+	var onHost []Language
+	for _, name := range names {
+		if lang := e.languages[name].Language; lang.Image == "" {
+			onHost = append(onHost, lang)
+		}
+	}
+	if len(onHost) > 0 {
+		return backend.PrepareHost(ctx, onHost)
+	}
+	lang, err := e.language(ctx, names[max(0, slices.Index(names, "python"))])
+	return lang.image, err
+}
+
+// Checkpoint saves the sandbox's memory and files in an empty folder, as plain files of which
+// one is [CheckpointFiles]. With stop it stays frozen as it was saved, and otherwise it runs on,
+// as it does after an error.
+func (l *Live) Checkpoint(ctx context.Context, dir string, stop bool) error {
+	l.setStill(true)
+	err := l.kernel.Checkpoint(ctx, dir)
+	if err != nil || !stop {
+		return errors.Join(err, l.Thaw())
+	}
+	return nil
+}
+
+// Freeze stops every process of the sandbox until Thaw. Its clocks go on.
+func (l *Live) Freeze() error {
+	l.setStill(true)
+	return l.kernel.Freeze()
+}
+
+// Thaw lets a frozen sandbox run, and does nothing to one that runs.
+func (l *Live) Thaw() error {
+	defer l.setStill(false)
+	return l.kernel.Thaw()
+}
+
+// Usage returns the host's figures. It is cheap, and keeps the CPU time after Destroy.
+func (l *Live) Usage() LiveUsage { return l.kernel.Usage() }
+
+// Destroy ends the sandbox and waits until it is gone. It may be called again.
+func (l *Live) Destroy(ctx context.Context) error {
+	defer l.detach()
+	return l.kernel.Destroy(ctx)
+}
