@@ -19,6 +19,9 @@ type NewSandbox struct {
 	LifetimeMS int64             `json:"lifetime_ms,omitzero" required:"false" doc:"It ends after so long, paused or not."`
 	Record     *bool             `json:"record,omitzero" required:"false" doc:"Whether its trail and those of its jobs hold what programs do; true when left out. False does not override the policy."`
 	Labels     map[string]string `json:"labels,omitempty"`
+
+	Egress      []string `json:"egress,omitzero" required:"false" doc:"Narrows the policy's allowlist to these hosts. Empty, it denies all."`
+	Credentials []string `json:"credentials,omitzero" required:"false" doc:"Narrows the policy's credentials to these."`
 }
 
 // Sandbox is a live sandbox.
@@ -31,6 +34,7 @@ type Sandbox struct {
 	Isolation jobs.Isolation    `json:"isolation"`
 	Image     string            `json:"image,omitempty"`
 	Limits    jobs.Limits       `json:"limits"`
+	Ceilings  jobs.Limits       `json:"ceilings" doc:"The most that one of its jobs may ask for."`
 	Labels    map[string]string `json:"labels,omitempty"`
 	Record    bool              `json:"record" doc:"Whether what its programs do is recorded."`
 	Parent    string            `json:"parent,omitempty" doc:"The sandbox that it was forked from."`

@@ -143,7 +143,10 @@ func (j *Job) validateLive() error {
 		refuse(j.Interactive, "interactive", cause)
 		refuse(j.Terminal != nil, "terminal", cause)
 	} else {
-		refuse(j.Image != "", "image", "belongs to the sandbox: give it when you create one")
+		const cause = "belongs to the sandbox, all of whose processes share it: give it when you create one"
+		refuse(j.Image != "", "image", cause)
+		refuse(j.Egress != nil, "egress", cause)
+		refuse(j.Credentials != nil, "credentials", cause)
 		refuse(j.MaxAttempts > 1, "max_attempts", "is always 1 in a live sandbox, where a step must never run twice")
 	}
 	if j.NeedsLive() {

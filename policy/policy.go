@@ -25,6 +25,9 @@ type Policy struct {
 	// Record puts what every program does in its trail.
 	Record bool `yaml:"record"`
 
+	// Images are patterns of the images that a job or a sandbox may name.
+	Images []string `yaml:"images"`
+
 	Folders Folders `yaml:",inline"`
 	Guard   Guard   `yaml:",inline"`
 	Network Network `yaml:",inline"`
@@ -44,7 +47,7 @@ func (p Policy) Validate() error {
 	_, limitsErr := p.Limits.Within(jobs.Limits{})
 	_, compileErr := p.CompileLimits.Resolve("compile_limits", jobs.Limits{}, jobs.Limits{})
 	errs := []error{limitsErr, compileErr, ValidateQuota(p.Quota), p.Folders.Validate(), p.Guard.Validate(), p.Network.Validate(), p.validateMocks()}
-	errs = append(errs, p.Workspace.Validate(), p.Sandboxes.Validate())
+	errs = append(errs, p.Workspace.Validate(), p.Sandboxes.Validate(), p.validateImages())
 	if p.Isolation != "" && !p.Isolation.Valid() {
 		errs = append(errs, jobs.Invalid("isolation", "%q is not %s", p.Isolation, jobs.IsolationChoices))
 	}
@@ -85,7 +88,7 @@ func (p Policy) Apply(job jobs.Job) (jobs.Job, error) {
 	}
 	job.Limits, limitsErr = job.Limits.Resolve("limits", defaults, p.Ceilings())
 	job.CompileLimits, compileErr = job.CompileLimits.Resolve("compile_limits", jobs.DefaultCompileLimits(), p.CompileLimits.Or(p.Ceilings()))
-	if err := errors.Join(limitsErr, compileErr, p.Folders.apply(&job), p.limitChecker(&job)); err != nil {
+	if err := errors.Join(limitsErr, compileErr, p.Folders.apply(&job), p.limitChecker(&job), p.AllowsImage(job.NamedImage())); err != nil {
 		return job, err
 	}
 	if job.Workspace && p.Workspace.Disabled {

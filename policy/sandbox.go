@@ -47,11 +47,12 @@ func (p Policy) NoSandboxes() string {
 
 // SandboxLimits fills in the limits of a live sandbox.
 func (p Policy) SandboxLimits(asked jobs.Limits) (jobs.Limits, error) {
-	return asked.Resolve("limits", jobs.DefaultSandboxLimits(), p.stepCeilings())
+	return asked.Resolve("limits", jobs.DefaultSandboxLimits(), p.StepCeilings())
 }
 
-// stepCeilings lets a server or a shell stay for a day, unless the policy states a timeout.
-func (p Policy) stepCeilings() jobs.Limits {
+// StepCeilings returns the most that a live sandbox or one of its jobs may ask for. A server or a
+// shell can stay for a day, unless the policy states a timeout.
+func (p Policy) StepCeilings() jobs.Limits {
 	return p.Limits.Or(jobs.Limits{TimeoutMS: jobs.MaxLimits().TimeoutMS}).Or(p.Ceilings())
 }
 
@@ -62,7 +63,7 @@ func (p Policy) ApplyStep(job jobs.Job, sandbox jobs.Limits) (jobs.Job, error) {
 		errs = append(errs, jobs.Invalid("sandbox", "%s", why))
 	}
 	var limitsErr, compileErr error
-	job.Limits, limitsErr = job.Limits.Resolve("limits", sandbox, p.stepCeilings())
+	job.Limits, limitsErr = job.Limits.Resolve("limits", sandbox, p.StepCeilings())
 	job.CompileLimits, compileErr = job.CompileLimits.Resolve("compile_limits", jobs.DefaultCompileLimits(), p.CompileLimits.Or(p.Ceilings()))
 	for _, limits := range []*jobs.Limits{&job.Limits, &job.CompileLimits} {
 		limits.MemoryMB, limits.CPUs, limits.Pids, limits.DiskMB = sandbox.MemoryMB, sandbox.CPUs, sandbox.Pids, sandbox.DiskMB

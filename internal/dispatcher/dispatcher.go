@@ -85,8 +85,11 @@ func New(ctx context.Context, cfg Config) (*Dispatcher, error) {
 	}
 	d := &Dispatcher{cfg: cfg, tls: serverTLS, metrics: newMetrics()}
 	d.scheduler = scheduler.New(scheduler.Config{
-		Store: scheduler.Store{Conn: cfg.Queue.Conn, Log: cfg.Queue.Log, Lanes: cfg.Queue.Lanes, Members: cfg.Queue.Members, Blobs: cfg.Queue.Blobs},
-		Node:  cfg.Name, Logger: cfg.Logger, DiskFree: cfg.DiskFree, Observe: d.observe,
+		Store: scheduler.Store{
+			Conn: cfg.Queue.Conn, Log: cfg.Queue.Log, Lanes: cfg.Queue.Lanes, Members: cfg.Queue.Members, Blobs: cfg.Queue.Blobs,
+			Sandboxes: cfg.Queue.Sandboxes,
+		},
+		Sandboxes: cfg.Queue.Sandboxes.NewView(), Node: cfg.Name, Logger: cfg.Logger, DiskFree: cfg.DiskFree, Observe: d.observe,
 		MaxQueued: cfg.MaxQueued, Retention: cfg.Retention, ClaimTTL: cfg.ClaimTTL, KeepRecords: cfg.KeepRecords,
 	})
 	d.metrics.registry.MustRegister(gauges{d.scheduler})

@@ -131,6 +131,7 @@ func (f *Fleet) start(ctx context.Context, cfg Config) error {
 	var w *worker.Worker
 	if !cfg.NoWorker {
 		workerCfg := worker.Config{Options: cfg.Worker, Name: name, Store: worker.NewStore(store.queues[audit.Worker]), Quotas: store.quotas, Tracer: tracer, Logger: cfg.Logger}
+		workerCfg.Disposable = cfg.Data == ""
 		workerCfg.Egress = egress.Config{Credentials: rules.Credentials, Resolver: cfg.Resolver, Dialer: cfg.Dialer}
 		workerCfg.Runner, err = f.openRunner(ctx, cfg, rules, name)
 		if err != nil {

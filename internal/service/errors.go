@@ -11,6 +11,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store"
 	"github.com/mayfly-fleet/mayfly/internal/store/blobs"
 	"github.com/mayfly-fleet/mayfly/internal/store/callbacks"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 )
@@ -122,6 +123,10 @@ func classify(err error) *Error {
 	switch {
 	case errors.Is(err, blobs.ErrTooLarge):
 		return errorf(TooLarge, "tests: %v", err)
+	case errors.Is(err, sandboxes.ErrNoSandbox):
+		return errorf(NotFound, "id: %v", sandboxes.ErrNoSandbox)
+	case errors.Is(err, sandboxes.ErrTrailFull):
+		return errorf(Conflict, "%v", sandboxes.ErrTrailFull)
 	case errors.Is(err, store.ErrNotFound):
 		return errorf(NotFound, "id: there is no such job, or it is older than the retention")
 	case errors.Is(err, store.ErrCorrupt):

@@ -11,6 +11,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/config"
 	"github.com/mayfly-fleet/mayfly/internal/store/blobs"
 	"github.com/mayfly-fleet/mayfly/internal/store/fixtures"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
@@ -123,7 +124,7 @@ func (s *Service) attached(ctx context.Context, c Caller, session string) (*poli
 
 // resolveWithFixtures resolves a job as a worker will run it, with its session's files and
 // variables, and stamps it with the fixtures and mocks that the worker must use.
-func (s *Service) resolveWithFixtures(ctx context.Context, c Caller, job *jobs.Job) (*audit.Request, error) {
+func (s *Service) resolveWithFixtures(ctx context.Context, c Caller, job *jobs.Job, box *sandboxes.Sandbox) (*audit.Request, error) {
 	fixtures, attachment, err := s.attached(ctx, c, job.Session)
 	if err != nil {
 		return nil, err
@@ -134,7 +135,7 @@ func (s *Service) resolveWithFixtures(ctx context.Context, c Caller, job *jobs.J
 			return nil, withFixtures(err)
 		}
 	}
-	request, err := s.resolve(ctx, c, job)
+	request, err := s.resolve(ctx, c, job, box)
 	if err != nil {
 		return nil, err
 	}

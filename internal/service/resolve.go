@@ -10,6 +10,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -17,6 +18,10 @@ import (
 // prepare validates a job, fills in its defaults, and returns how it is to be run.
 func (s *Service) prepare(ctx context.Context, c Caller, job *jobs.Job) (*audit.Request, error) {
 	if err := job.Validate(); err != nil {
+		return nil, err
+	}
+	box, err := s.joinSandbox(ctx, c, job)
+	if err != nil {
 		return nil, err
 	}
 	if job.ID == "" {
@@ -30,13 +35,13 @@ func (s *Service) prepare(ctx context.Context, c Caller, job *jobs.Job) (*audit.
 	if err != nil {
 		return nil, err
 	}
-	return s.resolveWithFixtures(ctx, c, whole)
+	return s.resolveWithFixtures(ctx, c, whole, box)
 }
 
-// resolve puts a job under its policy.
-func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job) (*audit.Request, error) {
+// resolve puts a job under its policy. box is its live sandbox, or nil.
+func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job, box *sandboxes.Sandbox) (*audit.Request, error) {
 	language, err := offered(c.rules.Languages, job.Language)
-	if err != nil {
+	if err != nil && !job.Wake {
 		return nil, err
 	}
 	name, err := c.policy(job.Policy)
@@ -44,7 +49,7 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job) (*audit.
 		return nil, err
 	}
 	policy := c.rules.Policies[name]
-	resolved, err := policy.Apply(*job)
+	resolved, err := applyPolicy(policy, job, box)
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +64,9 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job) (*audit.
 		Time: time.Now().UTC(), Language: job.Language, Policy: name, Isolation: resolved.Isolation, Priority: job.Priority,
 		Limits: resolved.Limits, Deadline: job.Deadline, Labels: job.Labels, MaxAttempts: resolved.MaxAttempts,
 		Quota: policy.Quota, TenantQuota: c.settings.Quota, Tests: len(job.Tests), Collects: len(job.Collect) > 0, Probe: job.Probe,
+	}
+	if err := s.resolveLive(policy, &resolved, box, request); err != nil || job.Wake {
+		return request, err
 	}
 	request.Collects = request.Collects || !job.Tested() && (language.MayPlot(job) || language.Plots && job.Workspace)
 	request.Writable, request.NoExec, request.Record = resolved.Writable, resolved.NoExec, resolved.Record
@@ -76,7 +84,7 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job) (*audit.
 	if err != nil {
 		return nil, err
 	}
-	request.Network, err = policy.Network.Apply(job)
+	request.Network, err = policy.Network.Apply(&resolved)
 	if err != nil {
 		return nil, err
 	}
@@ -125,13 +133,8 @@ func runnable(worker membership.Capabilities, request *audit.Request, language e
 		return jobs.Invalid("language", "%q is not offered; %s", need.Language, language.InstallAdvice())
 	case !slices.Contains(worker.Languages, need.Language):
 		return notOffered(need.Language, worker.Languages)
-	case !worker.Isolation.Satisfies(need.Isolation):
-		return jobs.Invalid("isolation", "the job or its policy needs %s, and this server provides %s; start it with %s",
-			need.Isolation, worker.Isolation, need.Isolation.Flags())
-	case need.Recording && !worker.Records:
-		return jobs.Invalid("record", "the job or its policy asks for a record of activity, which this server's backend cannot make; start it with --backend gvisor")
 	}
-	if err := cmp.Or(fits(worker, "limits", request.Limits), fits(worker, "compile_limits", request.CompileLimits)); err != nil {
+	if err := cmp.Or(isolates(worker, need.Isolation), fits(worker, "limits", request.Limits), fits(worker, "compile_limits", request.CompileLimits)); err != nil {
 		return err
 	}
 	checker := request.Checker
@@ -146,6 +149,13 @@ func runnable(worker membership.Capabilities, request *audit.Request, language e
 			checker.Limits.MemoryMB, request.Limits.MemoryMB, worker.MemoryMB)
 	}
 	return jobs.Under(checker.Field(), err)
+}
+
+func isolates(worker membership.Capabilities, need jobs.Isolation) error {
+	if worker.Isolation.Satisfies(need) {
+		return nil
+	}
+	return jobs.Invalid("isolation", "the job or its policy needs %s, and this server provides %s; start it with %s", need, worker.Isolation, need.Flags())
 }
 
 // fits checks the limits of one step against a worker's size.

@@ -16,9 +16,10 @@ const (
 	CallbackStream = "MAYFLY_CALLBACKS"
 	ReceiptStream  = "MAYFLY_RECEIPTS"
 	SignInStream   = "MAYFLY_SIGNINS"
+	SandboxStream  = "MAYFLY_SANDBOXES"
 )
 
-var streamNames = []string{LogStream, LaneStream, StateStream, BlobStream, FixtureStream, CallbackStream, ReceiptStream, SignInStream}
+var streamNames = []string{LogStream, LaneStream, StateStream, BlobStream, FixtureStream, CallbackStream, ReceiptStream, SignInStream, SandboxStream}
 
 const (
 	// ChunkSize is the most content in one message. It leaves room under NATS's default
@@ -83,5 +84,7 @@ func (l Layout) smallStreams() []jetstream.StreamConfig {
 	}, {
 		Name: SignInStream, Subjects: []string{SignInPrefix + "*.*"},
 		MaxMsgsPerSubject: MaxSignIns, MaxAge: SignInLifetime,
+	}, {
+		Name: SandboxStream, Subjects: []string{SandboxPrefix + "*.*.*"}, DenyDelete: true,
 	}}
 }

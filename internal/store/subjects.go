@@ -19,6 +19,7 @@ import (
 //	mayfly.callback.JOB                 a result that is owed to a URL
 //	mayfly.receipt.JOB                  how that ended
 //	mayfly.signin.TENANT.NAME           a session of the console
+//	mayfly.sandbox.TENANT.ID.KIND       an event of a live sandbox
 //	mayfly.lane.LANE.ORIGIN             a ticket
 //	mayfly.state.checkpoint             where the oldest unfinished job starts
 //	mayfly.state.key.ROLE.KEY_NAME      a node's audit key
@@ -35,6 +36,7 @@ const (
 	CallbackPrefix          = "mayfly.callback."
 	ReceiptPrefix           = "mayfly.receipt."
 	SignInPrefix            = "mayfly.signin."
+	SandboxPrefix           = "mayfly.sandbox."
 	LanePrefix              = "mayfly.lane."
 	statePrefix             = "mayfly.state."
 	CheckpointSubject       = statePrefix + "checkpoint"

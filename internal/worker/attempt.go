@@ -65,7 +65,7 @@ func (d *delivery) attempt(job *joblog.Job, waiting *joblog.Record) (err error) 
 	// next attempt's charge replaces it, so the session pays for the attempt that
 	// counted. And whoever sees a result finds its lease already free.
 	var cpu time.Duration
-	if runErr == nil || errors.Is(runErr, errCancelled) {
+	if job.Request.Step == nil && (runErr == nil || errors.Is(runErr, errCancelled)) { // a live sandbox has a meter of its own
 		cpu = result.CPUTime()
 	}
 	if d.settle(job, cpu, runErr == nil || cpu > 0) != nil {
@@ -82,7 +82,7 @@ func (d *delivery) attempt(job *joblog.Job, waiting *joblog.Record) (err error) 
 
 // execute always returns a result, which with an error holds only the usage.
 func (d *delivery) execute(ctx context.Context, job *joblog.Job) (*jobs.Result, error) {
-	if need := membership.NeedOf(job.Request); !d.capabilities.Meets(need) {
+	if need := membership.NeedOf(job.Request); job.Request.Step == nil && !d.capabilities.Meets(need) {
 		return new(jobs.Result), fmt.Errorf("the job needs %v, and this worker offers %+v", need, d.capabilities)
 	}
 	budget := newBudget(d.cfg.Quotas, job, d.ttl)
@@ -91,6 +91,9 @@ func (d *delivery) execute(ctx context.Context, job *joblog.Job) (*jobs.Result, 
 			return &jobs.Result{Status: jobs.OverQuota, Reason: denied.Error()}, nil
 		}
 		return new(jobs.Result), err
+	}
+	if job.Request.Step != nil {
+		return d.executeStep(ctx, job)
 	}
 	monitor := &monitor{share: d.share, budget: budget, stop: d.claim.Load().stop}
 	d.share.stopWith(monitor.stop)
@@ -111,11 +114,10 @@ func (d *delivery) execute(ctx context.Context, job *joblog.Job) (*jobs.Result, 
 	result, err := d.inWorkspace(ctx, job, resolved, func(resolved jobs.Resolved, workspace *executor.Workspace) (result *jobs.Result, err error) {
 		opts.Workspace = workspace
 		began := time.Now()
-		if job.Request.Network != nil {
-			result, err = d.runProxied(ctx, job, resolved, opts, mocks, span)
-		} else {
-			result, err = d.cfg.Runner.RunWith(ctx, resolved, opts)
-		}
+		result, err = d.proxied(ctx, job, mocks, span, func(proxy executor.Proxy) (*jobs.Result, error) {
+			opts.Proxy = proxy
+			return d.cfg.Runner.RunWith(ctx, resolved, opts)
+		})
 		if err == nil && outOfWallTime(result, program) && d.stalls.stalledSince(began) {
 			result.Status, result.Reason, err = "", "", errStalled
 		}

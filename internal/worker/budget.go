@@ -36,10 +36,10 @@ type budget struct {
 	tightest ratelimit.DeniedError // names the budget that sets most
 }
 
-// newBudget returns nil for a job that has no CPU budget.
+// newBudget returns nil for a job that has no CPU budget, or whose live sandbox is held to it.
 func newBudget(store ratelimit.Store, job *joblog.Job, ttl time.Duration) *budget {
 	quota := job.Quota()
-	if quota.SessionQuota.CPUMS == 0 && quota.TenantQuota.CPUMS == 0 {
+	if quota.SessionQuota.CPUMS == 0 && quota.TenantQuota.CPUMS == 0 || job.Request.Step != nil {
 		return nil
 	}
 	return &budget{

@@ -49,6 +49,7 @@ type capacity struct {
 	unread     int      // tickets whose jobs have yet to ask for their share
 	waiting    []*share // in the order of their tickets
 	running    []*share
+	kept       resources     // by live sandboxes
 	crowded    time.Time     // since when too many jobs have wanted the cores, or zero
 	announcing bool          // announce is about to be called
 	changed    chan struct{} // fires when there may be more room
@@ -95,6 +96,7 @@ func (l load) with(s, asker *share) load {
 // loadFor sums the running jobs that count selects. This and the methods up to
 // [capacity.room] need the lock held.
 func (c *capacity) loadFor(asker *share, count func(*share) bool) (l load) {
+	l.resources = c.kept
 	for _, s := range c.running {
 		if count(s) {
 			l = l.with(s, asker)

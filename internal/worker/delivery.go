@@ -101,9 +101,7 @@ func (d *delivery) advance(job *joblog.Job) error {
 
 // start waits for the job's share of the node, and claims it.
 func (d *delivery) start(job *joblog.Job) error {
-	d.share.describe(d.ticket.Place(), job.Request.Largest().MemoryMB, evictable(job))
-	admitted := d.share.ask(d.need(job.Request, 0))
-	if !d.await(job, admitted) || d.life.intake.Err() != nil || job.Overdue(time.Now()) {
+	if !d.admit(job) || d.life.intake.Err() != nil || job.Overdue(time.Now()) {
 		return errNoFit
 	}
 	traceless := evictable(job) && job.Request.Workspace == nil
@@ -112,6 +110,16 @@ func (d *delivery) start(job *joblog.Job) error {
 		return err
 	}
 	return job.Sync(d.life.work)
+}
+
+// admit reports whether the job has room. A step has, if its sandbox is running here.
+func (d *delivery) admit(job *joblog.Job) bool {
+	if job.Request.Step != nil && d.sandboxes.has(sandboxKey(job)) {
+		d.share.release()
+		return true
+	}
+	d.share.describe(d.ticket.Place(), job.Request.Largest().MemoryMB, evictable(job))
+	return d.await(job, d.share.ask(d.need(job.Request, 0)))
 }
 
 // need returns what a job reserves, with extraMB beside its sandboxes.
@@ -127,7 +135,7 @@ func (d *delivery) need(request *audit.Request, extraMB int64) resources {
 // a first run is, so no job is evicted twice.
 func evictable(job *joblog.Job) bool {
 	request := job.Request
-	return job.Last.Type == audit.Submitted && request.MaxAttempts > 1 && request.Network == nil && !request.HasEffects()
+	return job.Last.Type == audit.Submitted && request.MaxAttempts > 1 && request.Network == nil && request.Step == nil && !request.HasEffects()
 }
 
 // await reports whether the job got its share before it was time to give the ticket back.

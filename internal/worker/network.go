@@ -15,10 +15,13 @@ import (
 // errProxy is wrapped by a fault of the proxy's, which voids what the program did.
 var errProxy = errors.New("the proxy failed")
 
-// runProxied runs a program behind a proxy of its own. Each call is in the job's
-// trail before the proxy acts on it, so neither a cancellation nor a lost worker
+// proxied calls run with a proxy of the job's own, or with nil if it has no network. Each call is
+// in the job's trail before the proxy acts on it, so neither a cancellation nor a lost worker
 // can hide one.
-func (d *delivery) runProxied(ctx context.Context, job *joblog.Job, program jobs.Resolved, opts executor.RunOptions, mocks egress.Mocks, span tracing.Span) (*jobs.Result, error) {
+func (d *delivery) proxied(ctx context.Context, job *joblog.Job, mocks egress.Mocks, span tracing.Span, run func(executor.Proxy) (*jobs.Result, error)) (*jobs.Result, error) {
+	if job.Request.Network == nil {
+		return run(nil)
+	}
 	proxy, err := d.gateway.Open(ctx, egress.Attempt{
 		Rules: *job.Request.Network,
 		Mocks: mocks,
@@ -30,8 +33,7 @@ func (d *delivery) runProxied(ctx context.Context, job *joblog.Job, program jobs
 	if err != nil {
 		return new(jobs.Result), fmt.Errorf("%w: %w", errProxy, err)
 	}
-	opts.Proxy = proxy
-	result, runErr := d.cfg.Runner.RunWith(ctx, program, opts)
+	result, runErr := run(proxy)
 	traffic, err := proxy.Close()
 	if err != nil && runErr == nil {
 		return result, fmt.Errorf("%w: %w", errProxy, err)

@@ -8,8 +8,11 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/lanes"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
 	"github.com/mayfly-fleet/mayfly/internal/store/queue"
+	"github.com/mayfly-fleet/mayfly/internal/store/relay"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/internal/store/snapshot"
 	"github.com/mayfly-fleet/mayfly/policy"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // Store is the parts of the store that a worker uses.
@@ -31,6 +34,23 @@ type Store struct {
 	Fixtures interface {
 		Get(ctx context.Context, blob blobs.Blob) (*policy.Fixtures, error)
 	}
+	Sandboxes interface {
+		Ping(ctx context.Context) error
+		Load(ctx context.Context, key sandboxes.Key) (*sandboxes.Sandbox, error)
+		Change(ctx context.Context, key sandboxes.Key, decide func(*sandboxes.Sandbox) (*audit.Event, error)) (*sandboxes.Sandbox, error)
+		Report(ctx context.Context, running *sandboxes.Sandbox, decide func(*sandboxes.Sandbox) *audit.Event) (*sandboxes.Sandbox, error)
+		CommitSnapshot(ctx context.Context, running *sandboxes.Sandbox, digest string, decide func(*sandboxes.Sandbox) *audit.Event) (*sandboxes.Sandbox, error)
+		End(ctx context.Context, key sandboxes.Key, actor, reason string) (_ *sandboxes.Sandbox, worker string, _ error)
+		Expire(ctx context.Context, key sandboxes.Key) (*sandboxes.Sandbox, error)
+	}
+	Checkpoints interface {
+		NewDir() (string, error)
+		Save(ctx context.Context, tenant, dir string, commit func(digest string) error) error
+		Fetch(ctx context.Context, tenant, digest string) (dir string, release func(), err error)
+	}
+	Relay interface {
+		Serve(ctx context.Context, mux *relay.Mux) (stop func(), err error)
+	}
 	Snapshots interface {
 		Checkout(ctx context.Context, job *joblog.Job) (*snapshot.Checkout, error)
 	}
@@ -40,6 +60,6 @@ type Store struct {
 func NewStore(q *queue.Queue) Store {
 	return Store{
 		Conn: q.Conn, Log: q.Log, Lanes: q.Lanes, Members: q.Members, Fixtures: q.Fixtures,
-		Snapshots: snapshot.NewStore(q.Blobs, q.Workspaces),
+		Snapshots: snapshot.NewStore(q.Blobs, q.Workspaces), Sandboxes: q.Sandboxes, Checkpoints: q.Checkpoints, Relay: q.Relay,
 	}
 }

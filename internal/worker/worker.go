@@ -15,6 +15,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/internal/store/lanes"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
+	"github.com/mayfly-fleet/mayfly/internal/store/relay"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
 	"github.com/mayfly-fleet/mayfly/internal/worker/egress"
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -48,8 +49,10 @@ type Config struct {
 	Quotas ratelimit.Store
 	Runner Runner
 	Egress egress.Config // for the proxies of jobs that have one
-	Tracer *tracing.Tracer
-	Logger *slog.Logger
+	// Disposable says that the fleet keeps nothing, so a drain ends live sandboxes and does not pause them.
+	Disposable bool
+	Tracer     *tracing.Tracer
+	Logger     *slog.Logger
 }
 
 // Worker runs jobs on one node.
@@ -61,6 +64,7 @@ type Worker struct {
 	capacity     *capacity
 	health       *health
 	claims       claims
+	sandboxes    *sandboxHost
 	stalls       stallDetector
 	changed      chan struct{} // the heartbeat has changed
 	joined       atomic.Bool
@@ -97,6 +101,8 @@ func New(cfg Config) (*Worker, error) {
 		capabilities: membership.Capabilities{Isolation: info.Isolation, Languages: info.Languages, CPUs: info.CPUs, MemoryMB: largest, Judges: true},
 	}
 	w.capacity = newCapacity(maxRunning, total, reserved(jobs.DefaultLimits(), info.OverheadMB), w.announce)
+	_, canOpen := cfg.Runner.(LiveRunner)
+	w.capabilities.Live, w.sandboxes = canOpen && info.Live, newSandboxHost(w)
 	w.health = &health{cfg: cfg, changed: w.announce}
 	return w, nil
 }
@@ -126,7 +132,8 @@ type lifetimes struct {
 }
 
 // Run takes jobs until ctx ends, and then drains: running jobs get Drain to
-// finish, and the rest go back to the queue with no attempt spent.
+// finish, and the rest go back to the queue with no attempt spent. It returns once every live
+// sandbox is paused, however long that takes.
 func (w *Worker) Run(ctx context.Context) error {
 	stopAnswering, err := w.cfg.Store.Log.AnswerFor(ctx, &w.claims)
 	if err != nil {
@@ -134,25 +141,40 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	defer stopAnswering()
 
-	flush, stopFlush := context.WithCancel(context.WithoutCancel(ctx))
+	mux := relay.NewMux()
+	w.sandboxes.serve(mux)
+	stopServing, err := w.cfg.Store.Relay.Serve(ctx, mux)
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+
+	member, leave := context.WithCancel(context.WithoutCancel(ctx))
+	flush, stopFlush := context.WithCancel(member)
 	work, stopWork := context.WithCancelCause(flush)
 	defer stopWork(nil)
+	defer stopFlush()
 	var background, running sync.WaitGroup
 	var announceErr error
-	background.Go(func() { announceErr = w.cfg.Store.Members.Announce(flush, w.state, w.changed) })
-	background.Go(func() { w.cfg.Store.Conn.Watch(flush) })
+	background.Go(func() { announceErr = w.cfg.Store.Members.Announce(member, w.state, w.changed) })
+	background.Go(func() { w.cfg.Store.Conn.Watch(member) })
 	background.Go(func() { w.health.watch(ctx) })
-	background.Go(func() { w.stalls.watch(flush) })
+	background.Go(func() { w.stalls.watch(member) })
+	if w.capabilities.Live {
+		background.Go(func() { w.sandboxes.watchContact(member) })
+		background.Go(func() { w.sandboxes.watchMemory(member) })
+	}
 
 	pullErr := w.pull(lifetimes{ctx, work, flush}, &running)
-
 	w.draining.Store(true)
 	w.announce()
-	w.cfg.Logger.InfoContext(ctx, "draining", "running", w.state().Busy, "for", w.cfg.Drain.String())
+	w.cfg.Logger.InfoContext(ctx, "draining", "running", w.state().Busy, "sandboxes", len(w.sandboxes.all()), "for", w.cfg.Drain.String())
+	w.sandboxes.drain(w.cfg.Drain / 2)
 	defer time.AfterFunc(w.cfg.Drain, func() { stopWork(errDraining) }).Stop()
 	defer time.AfterFunc(w.cfg.Drain+flushTime, stopFlush).Stop()
 	running.Wait()
-	stopFlush()
+	w.sandboxes.wait()
+	leave()
 	background.Wait()
 	return errors.Join(pullErr, announceErr)
 }
@@ -168,10 +190,14 @@ func (w *Worker) pull(life lifetimes, running *sync.WaitGroup) error {
 	w.joined.Store(true)
 	w.cfg.Logger.InfoContext(life.intake, "worker ready", "backend", w.info.Backend, "runtime", w.info.Runtime,
 		"isolation", w.info.Isolation, "emulated", w.info.Emulated, "languages", w.info.Languages, "slots", w.cfg.Slots)
-	take := func(ticket *lanes.Ticket) {
+	run := func(lane *lanes.Lane, ticket *lanes.Ticket) {
 		d := &delivery{Worker: w, life: life, ticket: ticket, share: w.capacity.take(), ttl: lane.ClaimTTL()}
 		running.Go(d.run)
 	}
+	if w.capabilities.Live {
+		running.Go(func() { w.pullSteps(life, run) })
+	}
+	take := func(ticket *lanes.Ticket) { run(lane, ticket) }
 	for life.intake.Err() == nil {
 		healthy := w.health.await(life.intake)
 		n, idle, err := w.capacity.room(healthy)

@@ -151,10 +151,11 @@ type WorkspaceLimits struct {
 // Idle returns how long the files outlast their latest use.
 func (w WorkspaceLimits) Idle() time.Duration { return time.Duration(w.IdleMS) * time.Millisecond }
 
-// HasEffects reports whether the job needed approval or can use a credential. Every
+// HasEffects reports whether the job needed approval, can use a credential or changes a
+// live sandbox. Every
 // run of such a job spends an attempt, since what it did may not be safe to repeat.
 func (r *Request) HasEffects() bool {
-	return r.Guard.Holds() || r.Network != nil && len(r.Network.Credentials) > 0
+	return r.Guard.Holds() || r.Step != nil && !r.Step.Wake || r.Network != nil && len(r.Network.Credentials) > 0
 }
 
 // Largest returns the most that any step of the job may take of a node. A program and

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
-	"github.com/mayfly-fleet/mayfly/policy"
-	"github.com/mayfly-fleet/mayfly/ratelimit"
 )
 
 // A live sandbox has a trail of its own, beside those of its jobs. It opens with Created and
@@ -44,13 +42,11 @@ type SandboxSpec struct {
 	Labels    map[string]string `json:"labels,omitempty"`
 	Record    bool              `json:"record,omitzero" required:"false" doc:"Whether what its programs do is recorded."`
 
-	Network    *policy.Network `json:"network,omitempty" doc:"What its background processes can reach, if it has a proxy."`
-	Fixtures   string          `json:"fixtures_sha256,omitempty" doc:"Digest of the session's fixtures, whose mocks answer its background processes."`
-	Attachment string          `json:"fixtures_attachment,omitempty"`
-	Mocks      string          `json:"mocks_sha256,omitempty" doc:"Digest of the policy's mocks, seed and cap on calls."`
+	Egress      []string `json:"egress,omitzero" required:"false" doc:"Narrows the policy's allowlist for all its jobs."`
+	Credentials []string `json:"credentials,omitzero" required:"false" doc:"Narrows the policy's credentials likewise."`
 
-	Quota       ratelimit.Quota `json:"quota,omitzero" required:"false"`
-	TenantQuota ratelimit.Quota `json:"tenant_quota,omitzero" required:"false"`
+	LatestEnd      time.Time `json:"latest_end" doc:"How far its policy lets its lifetime be extended."`
+	ParentSnapshot string    `json:"parent_snapshot,omitempty" doc:"The parent's snapshot that it started from."`
 }
 
 // Standing is all that changes about a sandbox.
@@ -65,6 +61,9 @@ type Standing struct {
 	Snapshot     string    `json:"snapshot,omitempty"`
 	SnapshotTime time.Time `json:"snapshot_time,omitzero" required:"false"`
 	Rollbacks    int       `json:"rollbacks,omitzero" required:"false" doc:"How often it has gone back to a snapshot after a loss."`
+
+	// Planted keeps a fixture's file that a program has deleted from coming back.
+	Planted string `json:"planted,omitempty" doc:"The fixtures_attachment whose files it had been given by its latest snapshot."`
 }
 
 // Step ties a job to its live sandbox.

@@ -24,6 +24,7 @@ const interactiveShare = 4
 // Group is what the jobs that wait in one line have in common.
 type Group struct {
 	Tenant, Session string
+	Sandbox         string // the live sandbox that they run in, if any
 	Priority        jobs.Priority
 	Need            membership.Need
 	// SessionCap and TenantCap bound the jobs that are out at once. Zero is no cap.
@@ -66,24 +67,26 @@ func (j *Job) Key() joblog.Key { return joblog.Key{Tenant: j.Group.Value().Tenan
 
 // Backlog holds every unfinished job.
 type Backlog struct {
-	all, out map[uint64]*Job
-	waiting  turns
-	order    order
-	room     int64
+	all, out, steps map[uint64]*Job
+	waiting         turns
+	order           order
+	room            int64
 
-	lanes  []Lane
-	loads  map[string]load // by lane
-	active map[owner]int64 // jobs that are out
-	streak int             // interactive jobs released since the last batch job
+	lanes    []Lane
+	ownLanes map[string]bool
+	home     Home
+	loads    map[string]load // by lane
+	active   map[owner]int64 // jobs that are out
+	streak   int             // interactive jobs released since the last batch job
 }
 
-// owner is a session, or with no session a whole tenant.
-type owner struct{ tenant, session string }
+// owner is a session, a live sandbox, or with neither a whole tenant.
+type owner struct{ tenant, session, sandbox string }
 
 // New returns an empty backlog with no lanes.
-func New() *Backlog {
+func New(home Home) *Backlog {
 	return &Backlog{
-		all: map[uint64]*Job{}, out: map[uint64]*Job{}, waiting: turns{branches: map[place]*node{}},
+		all: map[uint64]*Job{}, out: map[uint64]*Job{}, steps: map[uint64]*Job{}, home: home, waiting: turns{branches: map[place]*node{}},
 		loads: map[string]load{}, active: map[owner]int64{}, order: order{},
 	}
 }
@@ -106,6 +109,9 @@ func (b *Backlog) Out() iter.Seq[*Job] { return maps.Values(b.out) }
 // Add makes a new job wait, unless it is parked.
 func (b *Backlog) Add(job *Job) {
 	b.all[job.Origin] = job
+	if job.Group.Value().Sandbox != "" {
+		b.steps[job.Origin] = job
+	}
 	b.room += job.Room
 	b.order.add(job)
 	if !job.Parked {
@@ -123,6 +129,7 @@ func (b *Backlog) Unpark(job *Job, deadline time.Time) {
 func (b *Backlog) Remove(job *Job) {
 	b.detach(job)
 	delete(b.all, job.Origin)
+	delete(b.steps, job.Origin)
 	b.room -= job.Room
 	if next := b.order.remove(job); next != nil && next.behind {
 		b.wait(next, false)
@@ -147,7 +154,7 @@ func (b *Backlog) Requeue(job *Job) {
 // Next places the job whose turn it is in a lane, and returns it. It returns nil
 // when no waiting job can go.
 func (b *Backlog) Next() *Job {
-	if !b.anyRoom() {
+	if !b.anyRoom() && b.waiting.steps == 0 {
 		return nil
 	}
 	first, second := &b.waiting.interactive, &b.waiting.batch
@@ -166,7 +173,7 @@ func (b *Backlog) Next() *Job {
 	if group.Priority == jobs.Batch || b.waiting.batch.first == nil {
 		b.streak = 0
 	}
-	b.Place(job, b.bestLane(group.Need), "")
+	b.Place(job, b.laneFor(group), "")
 	return job
 }
 
@@ -183,8 +190,8 @@ func (b *Backlog) pick(priority *node) *Job {
 // head returns the oldest job of a group, if it can go.
 func (b *Backlog) head(line *node) *Job {
 	group := line.group.Value()
-	if b.atCap(owner{group.Tenant, group.Session}, group.SessionCap) ||
-		b.atCap(owner{tenant: group.Tenant}, group.TenantCap) || b.bestLane(group.Need) == "" {
+	if b.atCap(owner{tenant: group.Tenant, session: group.Session}, group.SessionCap) ||
+		b.atCap(owner{tenant: group.Tenant}, group.TenantCap) || b.laneFor(group) == "" {
 		return nil
 	}
 	return line.first.job
@@ -208,7 +215,11 @@ func (b *Backlog) detach(job *Job) {
 // count adds a job that is out to the tallies, or with -1 takes it off them.
 func (b *Backlog) count(job *Job, sign int64) {
 	group := job.Group.Value()
-	for _, who := range [...]owner{{tenant: group.Tenant}, {group.Tenant, group.Session}} {
+	owners := []owner{{tenant: group.Tenant}, job.session()}
+	if group.Sandbox != "" {
+		owners = append(owners, owner{tenant: group.Tenant, sandbox: group.Sandbox})
+	}
+	for _, who := range owners {
 		b.active[who] += sign
 		if b.active[who] == 0 {
 			delete(b.active, who)

@@ -24,7 +24,7 @@ type fixture struct {
 }
 
 func newFixture(lanes ...Lane) *fixture {
-	f := &fixture{Backlog: New()}
+	f := &fixture{Backlog: New(nil)}
 	f.SetLanes(lanes)
 	return f
 }

@@ -62,9 +62,16 @@ func (b *Backlog) CanRun(need membership.Need) bool {
 }
 
 // Stranded reports whether a job is unclaimed in a lane that has no workers
-// left, while another lane could run it.
+// left, while another lane could run it, or in one that its live sandbox has left.
 func (b *Backlog) Stranded(job *Job) bool {
-	return job.Lane != "" && job.Holder == "" && !b.HasLane(job.Lane) && b.CanRun(job.Group.Value().Need)
+	switch {
+	case job.Lane == "" || job.Holder != "":
+		return false
+	case job.Group.Value().Sandbox != "":
+		return b.misplaced(job)
+	default:
+		return !b.HasLane(job.Lane) && b.CanRun(job.Group.Value().Need)
+	}
 }
 
 // hasRoom keeps lanes short: one unclaimed job for each slot. A worker that

@@ -7,7 +7,9 @@ import "container/list"
 // log alone, so every dispatcher has the same.
 type order map[owner]*list.List
 
-func (j *Job) session() owner { return owner{j.Group.Value().Tenant, j.Group.Value().Session} }
+func (j *Job) session() owner {
+	return owner{tenant: j.Group.Value().Tenant, session: j.Group.Value().Session}
+}
 
 func (o order) add(job *Job) {
 	if !job.Ordered {

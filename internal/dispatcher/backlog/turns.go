@@ -15,6 +15,7 @@ import (
 type turns struct {
 	interactive, batch node
 	branches           map[place]*node
+	steps              int // the jobs that are for live sandboxes
 }
 
 // place identifies a branch by its parent and by either a name or a group.
@@ -36,6 +37,9 @@ type node struct {
 // add puts job behind the others of its group, or ahead of them.
 func (t *turns) add(job *Job, ahead bool) {
 	group := job.Group.Value()
+	if group.Sandbox != "" {
+		t.steps++
+	}
 	root := &t.interactive
 	if group.Priority == jobs.Batch {
 		root = &t.batch
@@ -66,6 +70,9 @@ func (t *turns) remove(job *Job) {
 		delete(t.branches, n.place)
 	}
 	job.turn = nil
+	if job.Group.Value().Sandbox != "" {
+		t.steps--
+	}
 }
 
 // link puts n behind its siblings, but for the one that has just had its turn.

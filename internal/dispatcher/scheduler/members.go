@@ -29,8 +29,8 @@ type members struct {
 
 type member struct {
 	membership.Heartbeat
-	at   int64
-	lane string
+	at            int64
+	lane, ownLane string
 }
 
 func newMembers(self string, claimTTL time.Duration) members {
@@ -47,7 +47,7 @@ func (m *members) onHeartbeat(beat membership.Heartbeat) bool {
 		nodes = m.dispatchers
 	}
 	before, known := nodes[beat.Node]
-	nodes[beat.Node] = member{beat, m.now, beat.Worker.Capabilities.Lane()}
+	nodes[beat.Node] = member{beat, m.now, beat.Worker.Capabilities.Lane(), membership.OwnLane(beat.Node)}
 	if beat.Leaving {
 		delete(nodes, beat.Node)
 	}
@@ -76,7 +76,16 @@ func (m *members) leads() bool {
 // for longer than a claim lasts, or has come back to another lane.
 func (m *members) lost(worker, lane string) bool {
 	if node, alive := m.workers[worker]; alive {
-		return lane != "" && lane != node.lane
+		return lane != "" && lane != node.lane && lane != node.ownLane
+	}
+	return m.now > m.workerTimeout
+}
+
+// goneSince reports whether the process that a worker was at a time, by its own clock, has been
+// silent for longer than a claim lasts, or has been replaced.
+func (m *members) goneSince(worker string, at time.Time) bool {
+	if node, alive := m.workers[worker]; alive {
+		return node.Started.After(at)
 	}
 	return m.now > m.workerTimeout
 }
@@ -84,7 +93,7 @@ func (m *members) lost(worker, lane string) bool {
 // abandoned reports whether a lane has no worker left, ready or not.
 func (m *members) abandoned(lane string) bool {
 	for _, node := range m.workers {
-		if node.lane == lane {
+		if node.lane == lane || node.ownLane == lane {
 			return false
 		}
 	}
@@ -104,11 +113,23 @@ func (m *members) lanes() []backlog.Lane {
 	return slices.SortedFunc(maps.Values(byName), func(a, b backlog.Lane) int { return cmp.Compare(a.Name, b.Name) })
 }
 
+// updateLanes tells the backlog which lanes have workers. The lock is held.
+func (s *Scheduler) updateLanes() {
+	own := map[string]bool{}
+	for _, node := range s.members.workers {
+		if node.Worker.Ready() && node.Worker.Capabilities.Live {
+			own[node.ownLane] = true
+		}
+	}
+	s.backlog.SetLanes(s.members.lanes())
+	s.backlog.SetOwnLanes(own)
+}
+
 func (s *Scheduler) onHeartbeat(beat membership.Heartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.members.onHeartbeat(beat) {
-		s.backlog.SetLanes(s.members.lanes())
+		s.updateLanes()
 		wait.Notify(s.wake)
 	}
 }

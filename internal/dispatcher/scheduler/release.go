@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/internal/dispatcher/backlog"
@@ -87,14 +88,17 @@ func (r *releaser) next() []lanes.Release {
 
 func (r *releaser) openLanes(ctx context.Context) error {
 	r.mu.Lock()
-	lanes := r.backlog.Lanes()
+	lanes := slices.Collect(r.backlog.OwnLanes())
+	for _, lane := range r.backlog.Lanes() {
+		lanes = append(lanes, lane.Name)
+	}
 	r.mu.Unlock()
 	for _, lane := range lanes {
-		if !r.opened[lane.Name] {
-			if err := r.cfg.Store.Lanes.Open(ctx, lane.Name, r.cfg.ClaimTTL); err != nil {
+		if !r.opened[lane] {
+			if err := r.cfg.Store.Lanes.Open(ctx, lane, r.cfg.ClaimTTL); err != nil {
 				return err
 			}
-			r.opened[lane.Name] = true
+			r.opened[lane] = true
 		}
 	}
 	return nil

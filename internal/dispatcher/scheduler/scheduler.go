@@ -24,6 +24,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store"
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -44,9 +45,10 @@ const maxCached = 4 << 20
 
 // Config configures a [Scheduler].
 type Config struct {
-	Store  Store
-	Node   string
-	Logger *slog.Logger
+	Store     Store
+	Sandboxes *sandboxes.View // which the scheduler runs
+	Node      string
+	Logger    *slog.Logger
 
 	MaxQueued int           // unfinished jobs
 	Retention time.Duration // how long records are kept, and the longest that a job waits
@@ -87,12 +89,13 @@ func New(cfg Config) *Scheduler {
 	cfg.MaxQueued = cmp.Or(cfg.MaxQueued, DefaultMaxQueued)
 	cfg.Retention = cmp.Or(cfg.Retention, DefaultRetention)
 	cfg.ClaimTTL = cmp.Or(cfg.ClaimTTL, DefaultClaimTTL)
-	return &Scheduler{
+	s := &Scheduler{
 		cfg: cfg, wake: make(chan struct{}, 1), ready: make(chan struct{}), backfillRequested: make(chan struct{}, 1),
-		backlog: backlog.New(),
 		members: newMembers(cfg.Node, cfg.ClaimTTL),
 		space:   space{held: map[joblog.Key]int64{}, lines: map[string]chan struct{}{}},
 	}
+	s.backlog = backlog.New(s.home)
+	return s
 }
 
 // Ready is closed once the scheduler knows every unfinished job.
@@ -105,6 +108,11 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		return err
 	}
 	defer stopListening()
+	var viewing sync.WaitGroup
+	defer viewing.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	viewing.Go(func() { s.cfg.Sandboxes.Run(ctx, func() { wait.Notify(s.wake) }) })
 	ready := sync.OnceFunc(func() { close(s.ready) })
 	from, err := s.cfg.Store.Log.Checkpoint(ctx)
 	if err == nil {
@@ -124,9 +132,9 @@ func (s *Scheduler) Run(ctx context.Context) error {
 // that has caught up.
 func (s *Scheduler) follow(ctx context.Context, from uint64, ready func()) error {
 	s.mu.Lock()
-	s.backlog, s.position, s.cached, s.cachedBytes = backlog.New(), from-1, map[uint64][]byte{}, 0
+	s.backlog, s.position, s.cached, s.cachedBytes = backlog.New(s.home), from-1, map[uint64][]byte{}, 0
 	s.finished = history.Index{From: from}
-	s.backlog.SetLanes(s.members.lanes())
+	s.updateLanes()
 	s.mu.Unlock()
 	s.measure(ctx)
 
@@ -149,6 +157,7 @@ func (s *Scheduler) follow(ctx context.Context, from uint64, ready func()) error
 		background.Go(func() { wait.Every(ctx, time.Second, s.measure) })
 		background.Go(func() { s.watchGeneration(ctx) })
 		background.Go(func() { wait.Every(ctx, sweepEvery, s.sweep) })
+		background.Go(func() { wait.Every(ctx, sweepSandboxesEvery, s.sweepSandboxes) })
 		background.Go(func() { wait.Every(ctx, min(pruneEvery, s.cfg.Retention/4), s.prune) })
 	}
 	group.Go(func() error { return s.cfg.Store.Log.Follow(ctx, from, visit, caughtUp) })
@@ -206,11 +215,15 @@ func (s *Scheduler) apply(record *joblog.Record) {
 
 func (s *Scheduler) add(record *joblog.Record) {
 	request := record.Request
+	var sandbox string
+	if request.Step != nil {
+		sandbox = request.Step.Sandbox
+	}
 	job := &backlog.Job{
 		Origin: record.Origin, ID: record.Job, Submitted: request.Time, Room: joblog.RoomFor(request),
 		Deadline: s.latestStart(request), Ordered: request.Workspace != nil, Labels: history.HashLabels(request.Labels),
 		Group: unique.Make(backlog.Group{
-			Tenant: record.Tenant, Session: record.Session, Priority: request.Priority, Need: membership.NeedOf(request),
+			Tenant: record.Tenant, Session: record.Session, Sandbox: sandbox, Priority: request.Priority, Need: membership.NeedOf(request),
 			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,
 		}),
 	}

@@ -50,8 +50,8 @@ func newRig(t *testing.T, nats *server.Server) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	must.Do(t, q.Provision(ctx, store.Layout{MaxBytes: 1 << 20}))
-	parts := Store{Conn: q.Conn, Log: q.Log, Lanes: q.Lanes, Members: q.Members, Blobs: q.Blobs}
-	return &rig{Scheduler: New(Config{Store: parts, Node: "d", Logger: logger}), log: q.Log, t: t, ctx: ctx}
+	parts := Store{Conn: q.Conn, Log: q.Log, Lanes: q.Lanes, Members: q.Members, Blobs: q.Blobs, Sandboxes: q.Sandboxes}
+	return &rig{Scheduler: New(Config{Store: parts, Sandboxes: q.Sandboxes.NewView(), Node: "d", Logger: logger}), log: q.Log, t: t, ctx: ctx}
 }
 
 func (r *rig) start() {

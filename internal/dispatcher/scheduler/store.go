@@ -8,6 +8,8 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 	"github.com/mayfly-fleet/mayfly/internal/store/lanes"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // Store is the parts of the store that a scheduler uses.
@@ -32,6 +34,12 @@ type Store struct {
 	Members interface {
 		Announce(ctx context.Context, worker func() membership.WorkerState, changed <-chan struct{}) error
 		SubscribeHeartbeats(receive func(membership.Heartbeat)) (stop func(), err error)
+	}
+	Sandboxes interface {
+		Load(ctx context.Context, key sandboxes.Key) (*sandboxes.Sandbox, error)
+		Report(ctx context.Context, running *sandboxes.Sandbox, decide func(*sandboxes.Sandbox) *audit.Event) (*sandboxes.Sandbox, error)
+		Expire(ctx context.Context, key sandboxes.Key) (*sandboxes.Sandbox, error)
+		Prune(ctx context.Context, before time.Time) error
 	}
 	Blobs interface {
 		Prune(ctx context.Context, before time.Time) error

@@ -151,6 +151,7 @@ func (s *Scheduler) prune(ctx context.Context) {
 	}
 	s.warn(ctx, "apply the retention", s.cfg.Store.Log.Prune(pruneCtx, expired, checkpoint))
 	s.warn(ctx, "drop unused blobs", s.cfg.Store.Blobs.Prune(pruneCtx, unused))
+	s.warn(ctx, "drop ended sandboxes", s.cfg.Store.Sandboxes.Prune(pruneCtx, expired))
 	if s.cfg.KeepRecords > 0 {
 		s.warn(ctx, "drop finished jobs", s.trim(pruneCtx, checkpoint))
 	}

@@ -69,7 +69,7 @@ func (s *server) routes() []route {
 		return on(pattern, id, "Run code, as SandboxFusion does", s.runCode, query...).withBody(api.RunCode{}).forTrainers()
 	}
 	document := sync.OnceValue(func() any { return describe(s.routes()) })
-	return []route{
+	return append([]route{
 		on("POST /v1/jobs", "submitJob", "Submit a job", s.submitJob, wait).withBody(jobs.Job{}),
 		on("POST /v1/batch", "submitBatch", "Submit many jobs, and stream their results", s.submitBatch, wait).withBody(jobLines{}),
 		on("GET /v1/jobs", "listJobs", "List jobs", s.listJobs, cursor, limit,
@@ -121,7 +121,7 @@ func (s *server) routes() []route {
 		on("GET /readyz", "ready", "Can a job be accepted", s.ready).withoutToken(),
 		on("GET /metrics", "metrics", "Prometheus metrics", s.getMetrics).withoutToken(),
 		on("GET /openapi.json", "openapi", "This document", func(*call) (any, error) { return document(), nil }).withoutToken(),
-	}
+	}, s.sandboxRoutes(cursor, limit)...)
 }
 
 func (s *server) router() *http.ServeMux {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -71,6 +72,7 @@ type Capabilities struct {
 	// Judges says that it knows functions, checkers, interactors and the level gvisor-shared,
 	// which earlier releases do not.
 	Judges bool `cbor:",omitzero"`
+	Live   bool `cbor:",omitzero"` // it has live sandboxes
 	// Records says that it can record what programs do.
 	Records bool `cbor:",omitzero"`
 }
@@ -84,13 +86,20 @@ func (c Capabilities) Lane() string {
 	if c.Records {
 		name = append(name, " records"...)
 	}
+	if c.Live {
+		name = append(name, " live"...)
+	}
 	return audit.Digest(name)[:16]
 }
+
+// OwnLane returns the name of the lane that a worker has to itself, for the jobs of its live sandboxes.
+func OwnLane(worker string) string { return "own-" + audit.Digest([]byte(worker))[:16] }
 
 // Need is what a job asks of a worker.
 type Need struct {
 	Isolation jobs.Isolation
-	Language  string
+	Language  string // empty if it only starts a live sandbox
+	Live      bool
 	CPUs      float64
 	MemoryMB  int64
 
@@ -110,6 +119,9 @@ func (n Need) String() string {
 	if n.Recording {
 		what += ", recorded (which takes the gvisor backend),"
 	}
+	if n.Live {
+		what = strings.TrimPrefix(what+" in a live sandbox", " in ")
+	}
 	return fmt.Sprintf("%s with %s isolation, %v CPUs and %d MiB", what, n.Isolation, n.CPUs, n.MemoryMB)
 }
 
@@ -119,7 +131,7 @@ func (n Need) Size() Size { return Size{n.CPUs, n.MemoryMB} }
 // NeedOf returns what a job asks of a worker.
 func NeedOf(r *audit.Request) Need {
 	size := r.Largest()
-	need := Need{Isolation: r.Isolation, Language: r.Language, CPUs: size.CPUs, MemoryMB: size.MemoryMB, Judging: r.Function != ""}
+	need := Need{Isolation: r.Isolation, Language: r.Language, Live: r.Live, CPUs: size.CPUs, MemoryMB: size.MemoryMB, Judging: r.Function != ""}
 	need.Recording = r.Record
 	if r.Checker != nil {
 		need.Judging, need.CheckerLanguage = true, r.Checker.Language
@@ -132,10 +144,10 @@ func (c Capabilities) Meets(need Need) bool {
 	if need.Recording && !c.Records {
 		return false
 	}
-	if !c.Judges && (need.Judging || need.Isolation == jobs.GVisorShared) {
+	if !c.Judges && (need.Judging || need.Isolation == jobs.GVisorShared) || need.Live && !c.Live {
 		return false
 	}
-	return c.Isolation.Satisfies(need.Isolation) && slices.Contains(c.Languages, need.Language) &&
+	return c.Isolation.Satisfies(need.Isolation) && (need.Language == "" || slices.Contains(c.Languages, need.Language)) &&
 		c.CPUs >= need.CPUs && c.MemoryMB >= need.MemoryMB &&
 		(need.CheckerLanguage == "" || slices.Contains(c.Languages, need.CheckerLanguage))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/lanes"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
 	"github.com/mayfly-fleet/mayfly/internal/store/relay"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/internal/store/signins"
 )
 
@@ -24,6 +25,7 @@ type Queue struct {
 	Blobs       *blobs.Store
 	Workspaces  *blobs.Workspaces
 	Checkpoints *checkpoints.Store
+	Sandboxes   *sandboxes.Store
 	Fixtures    *fixtures.Store
 	Callbacks   *callbacks.Store
 	SignIns     *signins.Store
@@ -42,11 +44,12 @@ func Connect(cfg store.Config) (*Queue, error) {
 func open(conn *store.Conn) *Queue {
 	content := blobs.New(conn)
 	log := joblog.New(conn, content)
+	saved := checkpoints.New(content)
 	return &Queue{
 		Conn: conn, Log: log, Lanes: lanes.New(conn, log), Members: membership.New(conn),
 		Blobs: content, Workspaces: blobs.NewWorkspaces(content, log), Fixtures: fixtures.New(conn, content),
-		Checkpoints: checkpoints.New(content),
-		Callbacks:   callbacks.New(conn), SignIns: signins.New(conn), Relay: relay.New(conn),
+		Checkpoints: saved, Sandboxes: sandboxes.New(conn, saved),
+		Callbacks: callbacks.New(conn), SignIns: signins.New(conn), Relay: relay.New(conn),
 	}
 }
 

@@ -103,6 +103,9 @@ func (p *Proxy) enter() bool {
 // must not change them.
 func (p *Proxy) Trust() []byte { return p.gateway.trust }
 
+// Trust returns the same as [Proxy.Trust] does for any of its proxies.
+func (g *Gateway) Trust() []byte { return g.trust }
+
 // Close ends every connection, waits, and sums up. An error means that the fleet
 // failed the program, as when a call could not be recorded or a secret not be read,
 // so that its result is no verdict.
