@@ -10,6 +10,8 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -49,7 +51,15 @@ func (b *Backend) PrepareHost(ctx context.Context, languages []executor.Language
 		return executor.Image{}, err
 	}
 	image := executor.Image{Ref: root.Dir, Digest: root.Digest}
-	b.languages.LoadOrStore(image.Ref, &language{root: root, env: sandboxenv.Env(root.Env)})
+	env := sandboxenv.Env(root.Env)
+	for _, lang := range languages { // so that a shell finds their programs too
+		for _, dir := range filepath.SplitList(lang.Env["PATH"]) {
+			if !slices.Contains(filepath.SplitList(env["PATH"]), dir) {
+				env["PATH"] += ":" + dir
+			}
+		}
+	}
+	b.languages.LoadOrStore(image.Ref, &language{root: root, env: env})
 	return image, nil
 }
 

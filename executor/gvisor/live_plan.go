@@ -61,7 +61,7 @@ func (b *Backend) livePlan(p platform, root rootfs.Root, shape executor.Shape, r
 		MemoryBytes: (shape.MemoryMB + liveGuestMB) * mib, DiskBytes: shape.DiskMB * mib, Pids: int(shape.Pids), Restore: restore,
 	})
 	return jail.Kernel{
-		Runtime: b.cfg.RuntimePath, Root: root.Dir, Binds: root.Binds, Groups: p.groups,
+		Runtime: b.cfg.RuntimePath, Root: root.Dir, Binds: root.Binds, Covers: root.Originals(), Groups: p.groups,
 		Files: map[string][]byte{"config.json": config, control.ConfigFile: limits, "boot.flags": b.bootFlags(p, shape.CPUs, shape.MemoryMB*mib)},
 		Args: append(append([]string{control.LiveCommand}, runtimeFlags(p)...),
 			"--allow-suid",                     // as for sudo: root inside is no boundary

@@ -36,6 +36,7 @@ type Kernel struct {
 	Args    []string // after its name
 	Root    string
 	Binds   []string          // paths of the host to show at the same place in Root
+	Covers  map[string]string // paths in Root, and the host's to show in their place
 	Files   map[string][]byte // of the bundle, by name
 	// Groups are kept if the worker is root.
 	Groups []int
@@ -134,6 +135,9 @@ func (k *kernelJail) openTrees() (err error) {
 		if bindErr := k.openTree(name, BundleRoot+name); !errors.Is(bindErr, unix.ENOENT) {
 			err = errors.Join(err, bindErr)
 		}
+	}
+	for name, source := range k.Covers {
+		err = errors.Join(err, k.openTree(source, BundleRoot+name))
 	}
 	return err
 }

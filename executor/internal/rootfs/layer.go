@@ -49,9 +49,9 @@ func (t *tree) applyEntry(h *tar.Header, content io.Reader) error {
 	}
 	switch h.Typeflag {
 	case tar.TypeDir:
-		return t.mkdir(name)
+		err = t.mkdir(name)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		return t.file(name, fs.FileMode(h.Mode), h.ModTime, content)
+		err = t.file(name, fs.FileMode(h.Mode), h.ModTime, content)
 	case tar.TypeSymlink:
 		return t.symlink(name, h.Linkname)
 	case tar.TypeLink:
@@ -60,6 +60,10 @@ func (t *tree) applyEntry(h *tar.Header, content io.Reader) error {
 		n, err := t.find(name)
 		return errors.Join(err, t.remove(n))
 	}
+	if err != nil {
+		return err
+	}
+	return t.keepStat(name, h)
 }
 
 // entryPath returns an entry's path from the top of the root.

@@ -45,7 +45,8 @@ type node struct {
 	path     string // from the top, through no link
 	children map[string]*node
 	target   string
-	layer    int // the last to write this, or anything below it
+	layer    int  // the last to write this, or anything below it
+	hasStat  bool // see [tree.keepStat]
 }
 
 // writeRoot makes the root of a cache entry from what fill writes.
@@ -69,7 +70,7 @@ func writeRoot(entry string, limit budget, fill func(*tree) error) error {
 
 // addStandardFiles adds what every sandbox needs, in place of whatever has its name.
 func (t *tree) addStandardFiles() error {
-	var errs []error
+	errs := []error{t.keepOriginals()}
 	for _, name := range []string{path.Base(jobs.Workspace), "tmp", "proc", "dev", "sys"} {
 		errs = append(errs, t.remove(t.top.children[name]), t.mkdir(name))
 	}
