@@ -43,6 +43,7 @@ class AsyncClient(Jobs):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self._calls = ClientCalls(Server(server, token, patience), session, policy)
+        self.server = self._calls.server.url
         self._http = httpx.AsyncClient(**self._calls.server.http_options(tls))
         self._sender = AsyncSender(self._http)
         self._mapped: set[asyncio.Task[Result]] = set()

@@ -13,7 +13,7 @@ import httpx
 
 from ._calls import BYTES, JSON, Calls, job_path, new_id, noting, sandbox_path, undone_if_interrupted
 from ._decode import Document, decode
-from ._errors import ConflictError, MayflyError, ProtocolError, invalid
+from ._errors import ConflictError, MayflyError, NotFoundError, ProtocolError, invalid
 from ._flow import Flow
 from ._job import Job, Limits, Terminal, checked_text, encode_members
 from ._queries import Pages, with_query
@@ -65,7 +65,7 @@ def command_job(
             raise invalid("command", "is empty")
         command = "exec " + shlex.join(command)
     if "\0" in command:
-        raise invalid("command", "contains a NUL")
+        raise invalid("command", "has an embedded null byte")
     return Job(command, language="bash", env=env, user=user, cwd=cwd, limits=_timeout(timeout))
 
 
@@ -159,7 +159,21 @@ class SandboxCalls(Calls):
         return (yield from self.server.send(self.file_request("GET", path, user))).content
 
     def delete_file(self, path: str, user: str | None) -> Flow[None]:
-        yield from self.server.send(self.file_request("DELETE", path, user))
+        try:
+            yield from self.server.send(self.file_request("DELETE", path, user))
+        except NotFoundError as error:
+            if "path" not in error.fields:
+                raise
+
+    def make_folder(self, path: str, user: str | None) -> Flow[None]:
+        try:
+            yield from self._put_entry(path, user, {"type": "dir"})
+        except ConflictError as error:
+            if "path" not in error.fields or (yield from self.stat(path, user)).type != "dir":
+                raise
+
+    def rename(self, path: str, to: str, user: str | None) -> Flow[None]:
+        return self._put_entry(to, user, {"from": _absolute(path)}, patience=0)
 
     def put_file(self, path: str, content: Content, mode: int | None, user: str | None) -> Flow[None]:
         route = self._route("files", path, user, mode=None if mode is None else f"{mode:04o}")
@@ -198,15 +212,18 @@ class SandboxCalls(Calls):
         request = self.server.request("POST", f"{job_path(job_id)}/{verb}", body, headers, _START_TIMEOUT)
         yield from self.server.send(request, patience)
 
+    def _put_entry(
+        self, path: str, user: str | None, entry: Mapping[str, str], patience: float | None = None
+    ) -> Flow[None]:
+        route, body = self._route("entries", path, user), encode_members(entry)
+        yield from self.server.send(self.server.request("PUT", route, body, JSON, _START_TIMEOUT), patience)
+
     def _change(self, method: str, part: str = "", body: bytes | None = None) -> Flow[SandboxInfo]:
         self.info = yield from self.ask(method, self._path + part, _parse_info, body, _START_TIMEOUT)
         return self.info
 
     def _route(self, collection: str, path: str, user: str | None, **query: str | None) -> str:
-        if not path:
-            raise invalid("path", "is empty")
-        absolute = posixpath.normpath(posixpath.join(WORKSPACE, checked_text("path", path)))
-        return with_query(f"{self._path}/{collection}/{quote(absolute.lstrip('/'))}", [("user", user), *query.items()])
+        return with_query(f"{self._path}/{collection}{quote(_absolute(path))}", [("user", user), *query.items()])
 
 
 class _LocalFile(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -231,6 +248,12 @@ class _LocalFile(httpx.SyncByteStream, httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for piece in self:
             yield piece
+
+
+def _absolute(path: str) -> str:
+    if not path:
+        raise invalid("path", "is empty")
+    return "/" + posixpath.normpath(posixpath.join(WORKSPACE, checked_text("path", path))).lstrip("/")
 
 
 def _parse_info(document: Document) -> SandboxInfo:

@@ -51,6 +51,7 @@ class Client(Jobs):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self._calls = ClientCalls(Server(server, token, patience), session, policy)
+        self.server = self._calls.server.url
         self._http = httpx.Client(**self._calls.server.http_options(tls))
         self._windows: set[_Window] = set()
 

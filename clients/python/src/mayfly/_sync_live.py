@@ -87,8 +87,16 @@ class LiveSandbox(Jobs):
         return download(self._http, self._calls.server, self._calls.file_request("GET", path, user))
 
     def delete_file(self, path: str, *, user: str | None = None) -> None:
-        """Removes a file, a link or a whole folder."""
+        """Removes a file, a link or a whole folder, if it is there."""
         drive(self._http, self._calls.delete_file(path, user))
+
+    def make_folder(self, path: str, *, user: str | None = None) -> None:
+        """Makes a folder and those that lead to it, unless it is there."""
+        drive(self._http, self._calls.make_folder(path, user))
+
+    def rename(self, path: str, to: str, *, user: str | None = None) -> None:
+        """Moves a file, a link or a folder. It is never repeated."""
+        drive(self._http, self._calls.rename(path, to, user))
 
     def list_files(self, path: str = ".", *, depth: int = 1, user: str | None = None) -> list[SandboxEntry]:
         """Returns what is in a folder, down to that depth."""
