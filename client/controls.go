@@ -3,9 +3,13 @@ package client
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
+
+// maxInputBytes is the most input that one request takes.
+const maxInputBytes = 8 << 20
 
 // SendInput adds to the standard input of a job that is Interactive or has a Terminal. It
 // waits for the job to start, and for the program to take the bytes. It is never repeated:
@@ -15,9 +19,13 @@ func (c *Client) SendInput(ctx context.Context, id string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	r.body, r.mediaType = data, octetStream
-	_, err = c.try(ctx, r)
-	return err
+	r.mediaType = octetStream
+	for r.body = range slices.Chunk(data, maxInputBytes) {
+		if _, err := c.try(ctx, r); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // CloseInput ends a job's standard input.

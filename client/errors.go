@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"strconv"
 	"strings"
@@ -41,6 +42,23 @@ func (e *Error) Error() string {
 // QuotaSpent reports a refusal by a quota that no waiting refills.
 func (e *Error) QuotaSpent() bool {
 	return e.Status == http.StatusTooManyRequests && e.RetryAfter == 0
+}
+
+// Is matches a refusal of a path in a live sandbox with the error of package fs for it.
+func (e *Error) Is(target error) bool {
+	if len(e.Errors) != 1 || e.Errors[0].Field != "path" {
+		return false
+	}
+	switch e.Status {
+	case http.StatusNotFound:
+		return target == fs.ErrNotExist
+	case http.StatusConflict:
+		return target == fs.ErrExist
+	case http.StatusForbidden:
+		return target == fs.ErrPermission
+	default:
+		return false
+	}
 }
 
 func hasStatus(err error, status int) bool {

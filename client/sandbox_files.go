@@ -18,7 +18,8 @@ import (
 
 // SandboxFiles is the file system of a live sandbox, as one of its users sees it. A relative
 // path starts in /workspace. Each call wakes a sandbox that is paused. The names that it
-// returns are the sandbox's choice.
+// returns are the sandbox's choice. Its errors match [fs.ErrNotExist], [fs.ErrExist] and
+// [fs.ErrPermission] when they are about the path.
 type SandboxFiles struct {
 	client        *Client
 	sandbox, user string
@@ -69,14 +70,55 @@ func (f SandboxFiles) Put(ctx context.Context, name string, content io.Reader, m
 	return err
 }
 
-// Remove removes a file, a link or a whole folder.
+// Remove removes a file, a link or a whole folder, if it is there.
 func (f SandboxFiles) Remove(ctx context.Context, name string) error {
 	route, err := f.route("files", name, url.Values{})
 	if err != nil {
 		return err
 	}
 	_, err = f.client.fetchBytes(ctx, request{method: http.MethodDelete, path: route, timeout: sandboxTimeout})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	return err
+}
+
+// Mkdir makes a folder and those that lead to it, unless it is there.
+func (f SandboxFiles) Mkdir(ctx context.Context, name string) error {
+	r, err := f.putEntry(name, map[string]string{"type": string(jobs.FolderEntry)})
+	if err != nil {
+		return err
+	}
+	_, err = f.client.fetchBytes(ctx, r)
+	if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if entry, statErr := f.Stat(ctx, name); statErr == nil && entry.Type == jobs.FolderEntry {
+		return nil
+	}
+	return err
+}
+
+// Rename moves a file, a link or a folder. It is never repeated.
+func (f SandboxFiles) Rename(ctx context.Context, from, to string) error {
+	if from == "" {
+		return jobs.Invalid("from", "is empty")
+	}
+	r, err := f.putEntry(to, map[string]string{"from": absolute(from)})
+	if err != nil {
+		return err
+	}
+	_, err = f.client.try(ctx, r)
+	return err
+}
+
+func (f SandboxFiles) putEntry(name string, document any) (request, error) {
+	route, err := f.route("entries", name, url.Values{})
+	if err != nil {
+		return request{}, err
+	}
+	body, err := marshalRequest(document)
+	return request{method: http.MethodPut, path: route, body: body, timeout: sandboxTimeout}, err
 }
 
 // Stat describes a file, a folder or a link.
@@ -114,14 +156,18 @@ func (f SandboxFiles) route(collection, name string, query url.Values) (string, 
 	if name == "" {
 		return "", jobs.Invalid("path", "is empty")
 	}
-	if !path.IsAbs(name) {
-		name = path.Join(jobs.Workspace, name)
-	}
 	if f.user != "" {
 		query.Set("user", f.user)
 	}
-	route := url.URL{Path: path.Clean(name), RawQuery: query.Encode()}
+	route := url.URL{Path: absolute(name), RawQuery: query.Encode()}
 	return sandbox + "/" + collection + route.RequestURI(), nil
+}
+
+func absolute(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join(jobs.Workspace, name)
 }
 
 // rereadable returns a function that gives independent readers of what is left of content,

@@ -27,8 +27,8 @@ MAYFLY_SERVER for --server.`,
 		commands []*cobra.Command
 	}{
 		{"Run code:", []*cobra.Command{newRun(), newBatch(), newEval(), newCompare()}},
-		{"Work with agents:", []*cobra.Command{newMCP(), newWorkspace(), newTest()}},
-		{"Review jobs:", []*cobra.Command{newJobs(), newApprove(), newReject(), newAudit(), newReplay()}},
+		{"Work with agents:", []*cobra.Command{newSandbox(), newMCP(), newWorkspace(), newTest()}},
+		{"Review jobs:", []*cobra.Command{newJobs(), newCancel(), newApprove(), newReject(), newAudit(), newReplay()}},
 		{"Operate a fleet:", []*cobra.Command{newServe(), newWorkers(), newDoctor(), newBench()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

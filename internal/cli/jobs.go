@@ -45,6 +45,8 @@ no running server may be using.`,
 	flags.StringVar((*string)(&j.filter.Status), "status", "", "only jobs with this `status`, such as queued or fleet_error")
 	flagvar.Suggest(flags, "status", jobs.Statuses()...)
 	flags.Func("label", "only jobs with this label, as `NAME=VALUE`; repeatable", pair(&j.filter.Labels))
+	flags.StringVar(&j.filter.Sandbox, "sandbox", "", "only the jobs of the live sandbox with this `id`")
+	flags.BoolVar(&j.filter.Denied, "denied", false, "only jobs that were denied a call, blocked or over a quota")
 	flags.IntVar(&j.filter.Limit, "limit", 100, "most jobs to list; 0 for all")
 	flags.BoolVar(&j.json, "json", false, "print each job as a line of JSON")
 	j.target.registerReader(flags)

@@ -23,6 +23,7 @@ type runCommand struct {
 	json    bool
 
 	workspace bool
+	live      jobs.Job // the fields that ask for an image or a live sandbox
 }
 
 func newRun() *cobra.Command {
@@ -44,6 +45,7 @@ The exit code is the program's own, 128+n if signal n ended it, or:
 		Example: `  mayfly run hello.py
   mayfly run count.sh --timeout 5s --memory 128MiB -- --words < book.txt
   mayfly run report.py --file sales.csv --collect '*.xlsx'
+  mayfly run load.py --sandbox demo --cell
   echo 'print(6 * 7)' | mayfly run - --server http://127.0.0.1:7070`,
 		RunE: action(r.run),
 	}
@@ -58,6 +60,11 @@ The exit code is the program's own, 128+n if signal n ended it, or:
 	flags.StringArrayVar(&r.collect, "collect", nil, "save the workspace's files that match a `pattern`, such as '*.csv' or 'out/**'; repeatable")
 	flags.StringVar(&r.outDir, "out-dir", "", "`folder` for collected files and plots (default "+defaultOutDir+", or with --json none)")
 	flags.BoolVarP(&r.workspace, "workspace", "w", false, "start from the session's files, and save them afterwards")
+	flags.StringVar(&r.live.Sandbox, "sandbox", "", "`id` of the live sandbox to run in; see mayfly sandbox")
+	flags.BoolVar(&r.live.Cell, "cell", false, "run it as a notebook's cell, whose variables last as long as the sandbox, and print its value")
+	imageFlag(flags, &r.live.Image)
+	userFlag(flags, &r.live.User)
+	cwdFlag(flags, &r.live.Cwd)
 	flags.StringVar(&r.id, "id", "", "the job's `id`; the same job under the same id runs only once")
 	flags.BoolVarP(&r.noStdin, "no-stdin", "n", false, "give the program no input, instead of reading standard input to its end")
 	flags.BoolVar(&r.json, "json", false, "print the result as JSON instead of the program's output")
@@ -73,13 +80,18 @@ func (r *runCommand) run(cmd *cobra.Command, msg *messenger, args []string) erro
 		return withExitCode(ctx, exitRefused, err)
 	}
 	job.Workspace = r.workspace
-	if job.Workspace {
+	if job.Workspace || job.Sandbox != "" {
 		r.target.usePersistentData()
 	}
 	r.target.sizeForOneJob(job)
 	err = r.target.use(ctx, msg, func(ctx context.Context, conn connection) error {
 		return r.execute(ctx, cmd, msg, conn, job)
 	})
+	return withRunExitCode(ctx, err)
+}
+
+// withRunExitCode tells a job that was refused from one that the fleet failed.
+func withRunExitCode(ctx context.Context, err error) error {
 	if batch.Refusal(err) || isHTTPStatus(err, http.StatusTooManyRequests) || isHTTPStatus(err, http.StatusUnauthorized) {
 		return withExitCode(ctx, exitRefused, err)
 	}
@@ -91,10 +103,17 @@ func (r *runCommand) execute(ctx context.Context, cmd *cobra.Command, msg *messe
 	var result *jobs.Result
 	var err error
 	out := newPassthrough(cmd, msg)
-	if !r.json {
-		result, err = out.run(ctx, conn, job)
-	} else if result, err = conn.Run(ctx, job); err == nil {
-		err = printJSON(cmd.OutOrStdout(), result)
+	switch {
+	case job.Interactive:
+		result, err = out.attach(ctx, conn, job, cmd.InOrStdin())
+	case r.json:
+		if result, err = conn.Run(ctx, job); err == nil {
+			err = printJSON(cmd.OutOrStdout(), result)
+		}
+	default:
+		if result, err = out.run(ctx, conn, job); err == nil {
+			err = out.printValue(result)
+		}
 	}
 	if err != nil {
 		return err
@@ -110,6 +129,7 @@ func (r *runCommand) execute(ctx context.Context, cmd *cobra.Command, msg *messe
 	if len(job.Collect) > 0 && len(result.Files)+len(result.FilesOmitted) == 0 && result.Status == jobs.OK {
 		out.sayf("no file matched --collect")
 	}
+	result.Files = append(result.Files, displayFiles(result.Displays)...)
 	if err := saveFiles(ctx, conn, result, cmp.Or(r.outDir, defaultOutDir), out.sayf); err != nil {
 		return &exitError{cmp.Or(code, exitFleet), err}
 	}

@@ -48,6 +48,7 @@ func (r *runCommand) job(ctx context.Context, cmd *cobra.Command, msg *messenger
 	}
 	name := args[0]
 	job := &jobs.Job{ID: cmp.Or(r.id, jobs.NewID()), Args: args[1:], Collect: r.collect}
+	job.Sandbox, job.Cell, job.Image, job.User, job.Cwd = r.live.Sandbox, r.live.Cell, r.live.Image, r.live.User, r.live.Cwd
 	r.fields.fill(job)
 
 	source, closeSource, err := open(cmd, name)

@@ -18,6 +18,8 @@ type passthrough struct {
 	msg            *messenger
 	stdout, stderr io.Writer
 	shared         bool // both go to a terminal
+	// afterEvent, if set, is called after each event that shows the program to be running.
+	afterEvent func()
 
 	attempt int
 	printed [2]int // bytes of this attempt's stdout and stderr
@@ -46,6 +48,9 @@ func (p *passthrough) run(ctx context.Context, conn connection, job *jobs.Job) (
 				p.sayf("%v", cancelErr)
 			}
 			return nil, err
+		}
+		if p.afterEvent != nil && (event.Type != api.EventStatus || event.Progress.Status == jobs.Running) {
+			p.afterEvent()
 		}
 	}
 	return nil, errors.New("the job's events ended without a result")
@@ -100,6 +105,14 @@ func (p *passthrough) print(stream int, piece []byte) error {
 		p.midLine = piece[len(piece)-1] != '\n'
 	}
 	return nil
+}
+
+// printValue prints the value of a cell's last expression, as an interpreter's prompt would.
+func (p *passthrough) printValue(result *jobs.Result) error {
+	if result.Value == nil {
+		return nil
+	}
+	return p.print(0, []byte(*result.Value+"\n"))
 }
 
 // sayf prints a message on a line of its own.

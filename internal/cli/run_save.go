@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -59,6 +60,21 @@ func saveFiles(ctx context.Context, conn connection, result *jobs.Result, dir st
 		return fmt.Errorf("%s of job %s could not be saved", count(failed, "file"), result.ID)
 	}
 	return nil
+}
+
+// displayFiles makes a file of each image that a cell showed.
+func displayFiles(displays []jobs.Display) []jobs.ResultFile {
+	var files []jobs.ResultFile
+	for i, display := range displays {
+		for _, kind := range []string{"png", "jpeg", "gif"} {
+			content, err := base64.StdEncoding.DecodeString(display["image/"+kind])
+			if err == nil && len(content) > 0 {
+				files = append(files, jobs.ResultFile{Path: fmt.Sprintf("display-%d.%s", i+1, kind), ContentBase64: content})
+				break
+			}
+		}
+	}
+	return files
 }
 
 // saveNew returns the name under which root now has content: the wanted one, or

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mayfly-fleet/mayfly/internal/command/flagvar"
 	"github.com/mayfly-fleet/mayfly/internal/sanitize"
 	"github.com/mayfly-fleet/mayfly/internal/version"
 )
@@ -68,7 +69,8 @@ func fromEnvironment(flags *pflag.FlagSet) error {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := EnvName(flag.Name)
 		value := os.Getenv(name)
-		if flag.Changed || value == "" || flag.Name == "help" || flag.Name == "version" {
+		_, noTwin := flag.Annotations[flagvar.NoTwinKey]
+		if flag.Changed || noTwin || value == "" || flag.Name == "help" || flag.Name == "version" {
 			return
 		}
 		if err := flags.Set(flag.Name, value); err != nil {

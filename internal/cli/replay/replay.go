@@ -92,6 +92,10 @@ func Prepare(ctx context.Context, fleet *client.Client, id string, options Optio
 	if err != nil {
 		return nil, fmt.Errorf("read the code and inputs of job %s: %w", id, err)
 	}
+	if submitted.Sandbox != "" {
+		return nil, fmt.Errorf("job %s is a step of live sandbox %s, and cannot be replayed: it depends on the files and processes "+
+			"that earlier steps left, which are not recorded; to try a step again from the same state, fork the sandbox before it", id, submitted.Sandbox)
+	}
 	r.Job = r.repeat(*submitted)
 	if err := r.restoreWorkspace(ctx); err != nil {
 		return nil, err

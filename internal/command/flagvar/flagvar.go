@@ -69,3 +69,14 @@ func Suggest[S ~string](flags *pflag.FlagSet, name string, values ...S) {
 		panic(err)
 	}
 }
+
+// NoTwinKey is the annotation that [WithoutTwin] sets.
+const NoTwinKey = "no twin"
+
+// WithoutTwin keeps the named flag, which must be defined, from being set by its
+// environment variable, for a variable that means something else.
+func WithoutTwin(flags *pflag.FlagSet, name string) {
+	if err := flags.SetAnnotation(name, NoTwinKey, nil); err != nil {
+		panic(err)
+	}
+}
