@@ -38,7 +38,10 @@ func (r *run) prepareChecker(ctx context.Context) (err error) {
 	c := &checker{field: field, report: new(jobs.CheckerResult), run: &run{
 		Executor: r.Executor, job: job, opts: RunOptions{Monitor: r.opts.Monitor}, result: new(jobs.Result), progress: r.progress,
 	}}
-	if c.lang, err = r.admit(ctx, job); err != nil {
+	if c.lang, err = r.language(ctx, job.Language); err == nil {
+		err = r.admit(job, c.lang)
+	}
+	if err != nil {
 		return fmt.Errorf("the %s: %w", field, err)
 	}
 	r.checker, r.result.Checker, c.report.Image = c, c.report, c.lang.image.Digest
@@ -56,6 +59,9 @@ func (r *run) prepareChecker(ctx context.Context) (err error) {
 func (c *checker) blame(err error) error {
 	if verdict, ok := errors.AsType[*Verdict](err); ok {
 		return &Verdict{jobs.CheckerError, fmt.Sprintf("the %s cannot run: %s", c.field, verdict.Reason)}
+	}
+	if _, ok := errors.AsType[*ExecError](err); ok { // in the node's own image, whatever the job's is
+		return errors.New(err.Error())
 	}
 	return err
 }

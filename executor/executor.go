@@ -18,8 +18,10 @@ import (
 
 // Defaults for the fields that a [Config] leaves out.
 const (
-	DefaultWarm         = 4
-	DefaultPoolMemoryMB = 512
+	DefaultWarm            = 4
+	DefaultPoolMemoryMB    = 512
+	DefaultImageBytes      = 10 << 30
+	DefaultImageCacheBytes = 32 << 30
 )
 
 const (
@@ -41,6 +43,9 @@ type Config struct {
 	// PoolMemoryMB bounds the memory of all waiting sandboxes together. Zero means
 	// DefaultPoolMemoryMB.
 	PoolMemoryMB int64
+	// ImageBytes bounds each image that a job names, unpacked, and ImageCacheBytes all that
+	// the node keeps. Zero means DefaultImageBytes and DefaultImageCacheBytes.
+	ImageBytes, ImageCacheBytes int64
 	// GuestPath is where probes find mayfly-guest. Empty means beside this program,
 	// or on PATH.
 	GuestPath string
@@ -58,8 +63,11 @@ type Executor struct {
 	checkers  *lru.Cache[checkerDigest, builtChecker]
 	log       *slog.Logger
 
-	guestPath   string
-	liveDefault liveDefault
+	images         *imageCache
+	imageLanguages map[string]*Language
+	liveDefault    liveDefault
+
+	guestPath string
 }
 
 // Info describes what an executor offers.
@@ -68,6 +76,8 @@ type Info struct {
 	Live      bool              // it can run live sandboxes
 	Languages []string          // sorted
 	Images    map[string]string // the digest of each language's image
+	// ImageLanguages are those that can run in a named image, sorted. The node itself may lack them.
+	ImageLanguages []string
 }
 
 // Stats counts how jobs got their sandboxes.
@@ -105,6 +115,8 @@ func New(ctx context.Context, cfg Config) (*Executor, error) {
 
 		headStart: e.node.HeadStart,
 	})
+	e.imageLanguages = languagesForImages(cfg.Languages)
+	e.images = newImageCache(cfg, e.pool, e.log)
 	for _, lang := range e.ready() {
 		e.pool.pin(lang.defaultKey())
 	}
@@ -117,8 +129,10 @@ func New(ctx context.Context, cfg Config) (*Executor, error) {
 func (e *Executor) Maintain(ctx context.Context) {
 	var reaper sync.WaitGroup
 	reaper.Go(func() { e.reap(ctx) })
+	reaper.Go(func() { e.images.maintain(ctx) })
 	e.pool.maintain(ctx)
 	reaper.Wait()
+	e.images.close()
 }
 
 func (e *Executor) reap(ctx context.Context) {
@@ -151,7 +165,7 @@ func (e *Executor) Check(ctx context.Context) error {
 
 // Info describes the backend, its node and the languages.
 func (e *Executor) Info() Info {
-	info := Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages)), Images: map[string]string{}}
+	info := Info{Node: e.node, Languages: slices.Sorted(maps.Keys(e.languages)), Images: map[string]string{}, ImageLanguages: e.imageLanguageNames()}
 	_, info.Live = e.backend.(LiveBackend)
 	for name, entry := range e.languages {
 		info.Images[name] = entry.digest

@@ -162,6 +162,9 @@ func (r *run) setUpPlots(ctx context.Context, source File) (err error) {
 		r.placed.reserved[plotDir] = true
 	}
 	r.files = append(slices.DeleteFunc(r.files, func(f File) bool { return within(f.Path, map[string]bool{folder: true}) }), plotFiles(folder)...)
+	if r.job.NamedImage() != "" {
+		return nil
+	}
 	variant := r.languages[r.job.Language].plotting
 	if variant == nil {
 		return nil

@@ -247,6 +247,30 @@ func (p *pool) runTask(work func(context.Context) error) error {
 	return err
 }
 
+// goTask is [pool.runTask] in the background.
+func (p *pool) goTask(work func(context.Context)) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lifetime.Err() != nil {
+		return ErrClosed
+	}
+	p.tasks.Go(func() { work(p.lifetime) })
+	return nil
+}
+
+// forget destroys the sandboxes that wait with an image, and starts no more.
+func (p *pool) forget(image Image) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.startFailed, image)
+	for key, b := range p.buckets {
+		if key.image == image && b.floor == 0 {
+			p.trim(b, 0)
+			delete(p.buckets, key)
+		}
+	}
+}
+
 // destroy destroys box. If that fails, the backend's reaper gets it later.
 func destroy(ctx context.Context, box pooled, log *slog.Logger) {
 	ctx, cancel := context.WithTimeout(ctx, destroyTimeout)

@@ -73,22 +73,19 @@ func (e *Executor) RunWith(ctx context.Context, resolved jobs.Resolved, opts Run
 	return result, err
 }
 
-// admit returns the language of a job that this node can run as it asks.
-func (e *Executor) admit(ctx context.Context, job *jobs.Job) (prepared, error) {
-	lang, err := e.language(ctx, job.Language)
+// admit checks that this node can run a job in its language as it asks.
+func (e *Executor) admit(job *jobs.Job, lang prepared) error {
 	switch {
-	case err != nil:
-		return lang, err
 	case job.Isolation != "" && !e.node.Isolation.Satisfies(job.Isolation):
-		return lang, fmt.Errorf("the job needs %s isolation, and this node has %s", job.Isolation, e.node.Isolation)
-	case job.Image != "" && job.Image != lang.image.Digest:
-		return lang, &Verdict{jobs.Blocked, fmt.Sprintf("the job is pinned to image %s, and this node's is %s", job.Image, lang.image.Digest)}
+		return fmt.Errorf("the job needs %s isolation, and this node has %s", job.Isolation, e.node.Isolation)
+	case jobs.PinsImage(job.Image) && job.Image != lang.image.Digest:
+		return &Verdict{jobs.Blocked, fmt.Sprintf("the job is pinned to image %s, and this node's is %s", job.Image, lang.image.Digest)}
 	case job.Function != "" && !lang.CallsFunctions(), job.Interactor != nil && !lang.Converses():
-		return lang, fmt.Errorf("%s cannot have a function or an interactor on this node", job.Language)
+		return fmt.Errorf("%s cannot have a function or an interactor on this node", job.Language)
 	case len(lang.Compile) > 0 && job.CompileLimits == jobs.Limits{}:
-		return lang, fmt.Errorf("%s has a compiler on this node, and the job was admitted with no limits for one", job.Language)
+		return fmt.Errorf("%s has a compiler on this node, and the job was admitted with no limits for one", job.Language)
 	default:
-		return lang, nil
+		return nil
 	}
 }
 
@@ -115,21 +112,23 @@ type run struct {
 }
 
 // do admits the job and takes its steps, which stop when the executor does.
-func (r *run) do(ctx context.Context) (err error) {
-	if r.lang, err = r.admit(ctx, r.job); err != nil {
+func (r *run) do(ctx context.Context) error {
+	lang, release, err := r.languageFor(ctx, r.job)
+	if err != nil {
+		return r.failTests(err)
+	}
+	defer release()
+	if err := r.admit(r.job, lang); err != nil {
 		return err
 	}
+	r.lang = lang
 	steps, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.pool.lifetime, cancel)()
 	defer r.releaseSandboxes()
-	err = r.steps(steps)
-	switch verdict, ok := errors.AsType[*Verdict](err); {
-	case ok && r.job.Tested() && verdict.Status != jobs.CheckerError:
-		r.result.Passed = new(false)
-		return err
-	case ok, err == nil:
-		return err
+	switch err := r.blameImage(r.steps(steps)); {
+	case isVerdict(err), err == nil:
+		return r.failTests(err)
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case steps.Err() != nil:
@@ -137,6 +136,14 @@ func (r *run) do(ctx context.Context) (err error) {
 	default:
 		return err
 	}
+}
+
+// failTests notes that a verdict has kept the job's test cases from passing, and returns err.
+func (r *run) failTests(err error) error {
+	if verdict, ok := errors.AsType[*Verdict](err); ok && r.job.Tested() && verdict.Status != jobs.CheckerError {
+		r.result.Passed = new(false)
+	}
+	return err
 }
 
 func (r *run) steps(ctx context.Context) error {

@@ -15,6 +15,7 @@ import (
 const (
 	MaxRequestBytes  = 32 << 20 // the whole job as JSON
 	MaxNameBytes     = 128      // an id, session, language, policy or label name
+	maxImageBytes    = 512
 	MaxLabels        = 32
 	maxLabelBytes    = 256 // a label's value
 	MaxFiles         = 1000
@@ -36,10 +37,10 @@ const (
 func (j *Job) Validate() error {
 	errs := []error{
 		validateArgs("args", j.Args), j.validateEnv(), j.validateFiles(), j.validateCollect(),
-		j.validateFunction(), j.validateChecker(), j.validateTests(), j.validateLabels(), j.validateLive(),
+		j.validateFunction(), j.validateChecker(), j.validateTests(), j.validateLabels(), j.validateLive(), ValidateImage(j.Image),
 	}
 	for _, name := range [...]struct{ field, value string }{
-		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy}, {"image", j.Image},
+		{"id", j.ID}, {"session", j.Session}, {"language", j.Language}, {"policy", j.Policy},
 		{"sandbox", j.Sandbox}, {"context", j.Context}, {"user", j.User},
 	} {
 		if name.value != "" {
@@ -82,6 +83,14 @@ func ValidateName(field, name string) error {
 	default:
 		return nil
 	}
+}
+
+// ValidateImage checks the text of an image field, which may be empty. A policy checks its meaning.
+func ValidateImage(image string) error {
+	if len(image) > maxImageBytes || strings.ContainsFunc(image, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return Invalid("image", "is not a name or a digest of at most %d printable ASCII characters", maxImageBytes)
+	}
+	return nil
 }
 
 // FitsSandbox checks the job's source, which errors call sourceFile, and its files

@@ -68,14 +68,16 @@ type Backend struct {
 	mu     sync.Mutex // guards the rest
 	node   executor.Node
 	harden profile
-	bootID string             // of the latest sandbox's kernel
-	images map[string]derived // by the base's id
-	live   map[string]bool    // names of the containers that the reaper must leave
+	bootID string              // of the latest sandbox's kernel
+	images map[string]derived  // by the base's id
+	uses   map[string]imageUse // likewise
+	live   map[string]bool     // names of the containers that the reaper must leave
 }
 
 var (
 	_ executor.Backend = (*Backend)(nil)
 	_ executor.Finder  = (*Backend)(nil)
+	_ executor.Puller  = (*Backend)(nil)
 )
 
 // New connects to the engine and checks that it can enforce every limit. If no
@@ -102,6 +104,7 @@ func New(ctx context.Context, cfg Config) (*Backend, error) {
 			cgroupV2: info.CgroupVersion == "2", podman: info.podman, nodeMB: info.MemTotal / mib,
 		},
 		images: map[string]derived{},
+		uses:   map[string]imageUse{},
 		live:   map[string]bool{},
 	}
 	if err = checkEngine(info.Info, b.harden); err == nil {

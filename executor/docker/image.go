@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 
 	"github.com/containerd/errdefs"
@@ -48,6 +49,7 @@ func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor
 	if err != nil {
 		return executor.Image{}, fmt.Errorf("inspect image %s: %w", lang.Image, err)
 	}
+	b.hold(base.ID, "", 1) // for good, should a job's name lead to it too
 	if err := b.provision(ctx, base.ID); err != nil {
 		return executor.Image{}, fmt.Errorf("add the guest to image %s: %w", lang.Image, err)
 	}
@@ -85,10 +87,19 @@ func (b *Backend) pull(ctx context.Context, name string) error {
 
 // finish reads a stream of progress messages to its end, and returns the error
 // that it reports.
-func finish(progress io.ReadCloser) error {
+func finish(progress io.ReadCloser) error { return finishWithin(progress, math.MaxInt64) }
+
+// finishWithin is [finish] for a pull. It gives up once the layers are known to be over maxBytes.
+func finishWithin(progress io.ReadCloser, maxBytes int64) error {
 	defer progress.Close()
-	for messages := json.NewDecoder(progress); ; {
-		var message struct{ ErrorDetail *struct{ Message string } }
+	var total int64
+	layers := map[string]int64{}
+	for messages := json.NewDecoder(progress); total <= maxBytes; {
+		var message struct {
+			ID             string
+			ProgressDetail struct{ Total int64 }
+			ErrorDetail    *struct{ Message string }
+		}
 		switch err := messages.Decode(&message); {
 		case errors.Is(err, io.EOF):
 			return nil
@@ -97,5 +108,9 @@ func finish(progress io.ReadCloser) error {
 		case message.ErrorDetail != nil:
 			return errors.New(message.ErrorDetail.Message)
 		}
+		more := max(0, message.ProgressDetail.Total-layers[message.ID])
+		layers[message.ID] += more
+		total += more
 	}
+	return executor.ErrImageTooLarge
 }

@@ -24,6 +24,11 @@ import (
 // derivedRepository holds the images that add the guest to a language's image.
 const derivedRepository = "mayfly-sandbox"
 
+// derivedPrefix starts the names of those that are made of one image.
+func derivedPrefix(baseID string) string {
+	return derivedRepository + ":" + fingerprint([]byte(baseID)) + "-"
+}
+
 // derived is a language's image with the guest added.
 type derived struct {
 	tag string
@@ -51,7 +56,7 @@ func (b *Backend) provision(ctx context.Context, baseID string) error {
 	layer := archive(map[string]string{
 		guestFile[1:]: string(b.guest.Binary), "etc/passwd": sandboxenv.EtcFiles()["passwd"], "etc/group": sandboxenv.EtcFiles()["group"],
 	})
-	d := derived{tag: derivedRepository + ":" + fingerprint([]byte(baseID), layer), env: sandboxenv.Env(env)}
+	d := derived{tag: derivedPrefix(baseID) + fingerprint(layer), env: sandboxenv.Env(env)}
 	if _, err = b.engine.ImageInspect(ctx, d.tag); errdefs.IsNotFound(err) {
 		err = b.derive(ctx, baseID, d.tag, layer, flatten)
 	}

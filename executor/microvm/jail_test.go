@@ -40,7 +40,7 @@ func worker() error {
 	if err != nil {
 		return err
 	}
-	b.envs.Store(disk, map[string]string{})
+	b.images.Store(disk, &preparedImage{disk: disk, env: map[string]string{}})
 	shape := executor.ShapeOf(jobs.DefaultLimits())
 	shape.CPUs = 0.5
 	box, err := b.Start(ctx, executor.Image{Ref: disk}, shape)

@@ -64,7 +64,12 @@ type Backend struct {
 	store   *rootfs.Store
 	cgroups *cgroup.Tree
 	live    sync.Map // the sandboxes in use, by id
-	envs    sync.Map // what programs start with, by the Ref of their image
+	images  sync.Map // a *preparedImage for the Ref of each Image
+}
+
+type preparedImage struct {
+	disk string
+	env  map[string]string // what programs start with
 }
 
 var (
@@ -156,7 +161,7 @@ func (b *Backend) Prepare(ctx context.Context, lang executor.Language) (executor
 	if err != nil {
 		return executor.Image{}, fmt.Errorf("make a disk of image %s: %w", name, err)
 	}
-	b.envs.Store(disk, sandboxenv.Env(root.Env))
+	b.images.Store(disk, &preparedImage{disk: disk, env: sandboxenv.Env(root.Env)})
 	return executor.Image{Ref: disk, Digest: root.Digest}, nil
 }
 

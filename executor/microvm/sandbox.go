@@ -42,16 +42,17 @@ var (
 
 // Start implements [executor.Backend].
 func (b *Backend) Start(ctx context.Context, image executor.Image, shape executor.Shape) (executor.Sandbox, error) {
-	env, prepared := b.envs.Load(image.Ref)
+	found, prepared := b.images.Load(image.Ref)
 	if !prepared {
 		return nil, errors.New("microvm: the image was not prepared here")
 	}
+	img := found.(*preparedImage)
 	s := &sandbox{backend: b, id: jobs.NewID()}
 	s.Inspector = s
 	b.live.Store(s.id, s)
-	setup := b.guest.Setup(shape, env.(map[string]string))
+	setup := b.guest.Setup(shape, img.env)
 	setup.OwnKernel = true
-	if err := s.boot(ctx, image.Ref, b.qemu.sizeOf(shape, b.node.CPUs), setup); err != nil {
+	if err := s.boot(ctx, img.disk, b.qemu.sizeOf(shape, b.node.CPUs), setup); err != nil {
 		return nil, errors.Join(err, s.Destroy(context.WithoutCancel(ctx)))
 	}
 	return s, nil

@@ -33,12 +33,18 @@ type root struct {
 
 	mu      sync.Mutex // held while a fork server starts, so that there is only one
 	current *forkServerConn
+	closed  bool
 }
+
+var errRootClosed = errors.New("the image has been given up")
 
 // forkServer returns the root's fork server, and starts one if it has none or that has died.
 func (r *root) forkServer(ctx context.Context) (*forkServerConn, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.closed {
+		return nil, errRootClosed
+	}
 	if r.current != nil && !r.current.alive() {
 		r.current.stop()
 		r.current = nil
@@ -56,6 +62,7 @@ func (r *root) close() {
 	if r.current != nil {
 		r.current.stop()
 	}
+	r.current, r.closed = nil, true
 }
 
 func startForkServer(ctx context.Context, guest string, setup forkserver.Setup) (*forkServerConn, error) {

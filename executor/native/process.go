@@ -106,7 +106,7 @@ func (p *process) awaitExit(ctx context.Context, until time.Time) (*forkserver.E
 	case err != nil:
 		return nil, err
 	case message.Data[0] != forkserver.Exited:
-		return nil, fmt.Errorf("execute %s: %w", p.program, forkserver.AsError(message.Data))
+		return nil, asExecError(fmt.Errorf("execute %s: %w", p.program, forkserver.AsError(message.Data)))
 	}
 	exit := new(forkserver.Exit)
 	_, err = binary.Decode(message.Data, binary.NativeEndian, exit)
@@ -154,9 +154,16 @@ func (s *sandbox) launch(ctx context.Context, cmd executor.Command, piped bool) 
 		return s.server.request(launch, fds, s.joinFDs()...)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("launch %s: %w", cmd.Args[0], err)
+		return nil, asExecError(fmt.Errorf("launch %s: %w", cmd.Args[0], err))
 	}
 	return p, nil
+}
+
+func asExecError(err error) error {
+	if sandboxenv.CannotExecute(err) {
+		return &executor.ExecError{Err: err}
+	}
+	return err
 }
 
 // fork has a template fork an interpreter. It returns nil if that cannot

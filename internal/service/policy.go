@@ -31,7 +31,7 @@ func (s *Service) Policy(ctx context.Context, c Caller, name, session string) (*
 	p := &api.Policy{
 		Name: name, Isolation: plain.Isolation, Defaults: plain.Limits, Ceilings: rules.Ceilings(), NoExec: mounts.NoExec,
 		Writable: slices.DeleteFunc(jobs.Folders(), func(folder string) bool { return !mounts.Writable(folder) }),
-		Quota:    rules.Quota, TenantQuota: c.settings.Quota,
+		Quota:    rules.Quota, TenantQuota: c.settings.Quota, Images: rules.Images,
 		Blocks: !guard.Monitor && (len(guard.Block) > 0 || guard.Allow != nil),
 		Holds:  !guard.Monitor && len(guard.Approve) > 0,
 	}

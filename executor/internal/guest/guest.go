@@ -255,5 +255,6 @@ func (g *guest) hostCPU(frame wire.Frame) error {
 
 func fault(out *wire.Writer, err error) error {
 	reason, byJob := sandboxenv.JobsFault(err)
-	return out.Send(wire.KindFault, wire.Encode(wire.Fault{Message: fmt.Sprintf("%.2000s", cmp.Or(reason, err.Error())), ByJob: byJob}))
+	message := fmt.Sprintf("%.2000s", cmp.Or(reason, err.Error()))
+	return out.Send(wire.KindFault, wire.Encode(wire.Fault{Message: message, ByJob: byJob, NoProgram: sandboxenv.CannotExecute(err)}))
 }

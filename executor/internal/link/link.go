@@ -179,6 +179,9 @@ func faultError(frame wire.Frame) error {
 	if fault.ByJob {
 		return &executor.Verdict{Status: jobs.Failed, Reason: message}
 	}
+	if fault.NoProgram {
+		return &executor.ExecError{Err: errors.New(message)}
+	}
 	return errors.New(message)
 }
 

@@ -137,7 +137,7 @@ func lookPath(name, searchPath string) (string, error) {
 			return file, nil
 		}
 	}
-	return "", fmt.Errorf("the image has no %s in its PATH (%s)", name, searchPath)
+	return "", fmt.Errorf("the image has no %s in its PATH (%s): %w", name, searchPath, unix.ENOENT)
 }
 
 // Filter adds the installing of a seccomp filter. No-new-privileges must be set.

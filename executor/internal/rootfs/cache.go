@@ -127,8 +127,7 @@ func (sec section) hold(entry string) error {
 		return err
 	}
 	// It may have been swept between the opening and the locking.
-	locked, _ := lock.Stat()
-	if current, err := os.Stat(entry); err != nil || !os.SameFile(locked, current) {
+	if !isAt(lock, entry) {
 		lock.Close()
 		return fs.ErrNotExist
 	}
@@ -136,6 +135,13 @@ func (sec section) hold(entry string) error {
 	defer sec.store.mu.Unlock()
 	sec.store.held = append(sec.store.held, lock)
 	return nil
+}
+
+// isAt reports whether an open file still has its name.
+func isAt(file *os.File, name string) bool {
+	opened, _ := file.Stat()
+	current, err := os.Stat(name)
+	return err == nil && os.SameFile(opened, current)
 }
 
 // sweep removes the entries that nobody holds, as far as it can. Only a build

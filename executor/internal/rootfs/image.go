@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	configName = "config.json" // beside an image's root
+	imageSection = "images"
+	configName   = "config.json" // beside an image's root
 	// maxDocument bounds a manifest, an index or a configuration.
 	maxDocument = 8 << 20
 	maxLayers   = 256
@@ -38,6 +39,10 @@ var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 type image struct {
 	config []byte
 	layers []func() (io.ReadCloser, error) // lowest first, compressed or not
+
+	// These are known only of one in a registry.
+	manifest    string // the digest that its name stood for
+	packedBytes int64
 }
 
 // id covers all of the image, because the configuration has each layer's digest.
@@ -51,23 +56,26 @@ func (s *Store) openNamed(ctx context.Context, name string) (Root, error) {
 	} else if err != nil {
 		return Root{}, err
 	}
-	return s.imageRoot(ctx, id, func(dir string) error {
-		saved, err := s.cfg.Engine.SaveImage(ctx, id)
-		if err != nil {
-			return err
-		}
-		defer saved.Close()
-		file, err := s.spool(ctx, saved)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		img, err := readArchive(file)
-		if err != nil {
-			return err
-		}
-		return img.unpack(ctx, dir, s.limit)
-	})
+	return s.imageRoot(ctx, id, func(dir string) error { return s.unpackSaved(ctx, id, dir) })
+}
+
+// unpackSaved fills a cache entry with one of the engine's images.
+func (s *Store) unpackSaved(ctx context.Context, id, entry string) error {
+	saved, err := s.cfg.Engine.SaveImage(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	file, err := s.spool(ctx, saved)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	img, err := readArchive(file)
+	if err != nil {
+		return err
+	}
+	return img.unpack(ctx, entry, s.limit)
 }
 
 // flatten returns the root of an image, whose layers are read only if it is new.
@@ -82,7 +90,7 @@ func (s *Store) imageRoot(ctx context.Context, id string, unpack func(dir string
 	if err != nil {
 		return Root{}, err
 	}
-	sec, err := s.section("images")
+	sec, err := s.section(imageSection)
 	if err != nil {
 		return Root{}, err
 	}

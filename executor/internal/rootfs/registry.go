@@ -7,28 +7,30 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 // openRemote pulls an image unless it has been pulled under this name before, so
 // that a node starts with no network, and keeps to the image that it had.
 func (s *Store) openRemote(ctx context.Context, text string) (Root, error) {
-	// Anyone could publish such a name on a public registry.
-	if strings.HasPrefix(text, "mayfly-") && !strings.Contains(text, "/") {
-		return Root{}, errors.New("no engine has that image, and such a name is never pulled; build it with `make images` in Mayfly's release or source folder")
-	}
 	ref, err := name.ParseReference(text)
 	if err != nil {
 		return Root{}, fmt.Errorf("%w; a file's path must start with / or ./", err)
+	}
+	if isBuiltIn(ref) {
+		return Root{}, errNeverPulled
 	}
 	names, err := s.section("names")
 	if err != nil {
@@ -41,9 +43,9 @@ func (s *Store) openRemote(ctx context.Context, text string) (Root, error) {
 		}
 	}
 
-	transport := remote.DefaultTransport.(*http.Transport).Clone()
-	defer transport.CloseIdleConnections()
-	img, err := pull(ctx, ref, httpsOnly{transport})
+	options, done := registryOptions(ctx)
+	defer done()
+	img, err := pull(ref, options)
 	if err != nil {
 		return Root{}, fmt.Errorf("pull it (check the name and `docker login`; a file's path must start with / or ./): %w", err)
 	}
@@ -55,9 +57,30 @@ func (s *Store) openRemote(ctx context.Context, text string) (Root, error) {
 	return root, os.WriteFile(record, []byte(root.Digest), 0o600)
 }
 
-func pull(ctx context.Context, ref name.Reference, transport http.RoundTripper) (img image, err error) {
-	found, err := remote.Image(ref, remote.WithContext(ctx), remote.WithPlatform(platform),
-		remote.WithTransport(transport), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+var errNeverPulled = errors.New("no engine has that image, and such a name is never pulled; build it with `make images` in Mayfly's release or source folder")
+
+// isBuiltIn reports whether a name is like mayfly-python, which anyone could publish on a public registry.
+func isBuiltIn(ref name.Reference) bool {
+	return strings.HasPrefix(ref.Context().Name(), name.DefaultRegistry+"/library/mayfly-")
+}
+
+// registryOptions returns those of every call to a registry. Call done after the last.
+func registryOptions(ctx context.Context) (_ []remote.Option, done func()) {
+	plain := remote.DefaultTransport.(*http.Transport).Clone()
+	plain.ResponseHeaderTimeout = time.Minute
+	return []remote.Option{
+		remote.WithContext(ctx), remote.WithPlatform(platform),
+		remote.WithTransport(httpsOnly{outageMarker{plain}}), remote.WithAuthFromKeychain(authn.DefaultKeychain),
+	}, plain.CloseIdleConnections
+}
+
+func pull(ref name.Reference, options []remote.Option) (img image, err error) {
+	top, err := remote.Get(ref, options...)
+	if err != nil {
+		return img, err
+	}
+	img.manifest = top.Digest.String()
+	found, err := top.Image()
 	if err != nil {
 		return img, err
 	}
@@ -77,6 +100,7 @@ func pull(ctx context.Context, ref name.Reference, transport http.RoundTripper) 
 			return img, err
 		}
 		img.layers = append(img.layers, layer.Compressed)
+		img.packedBytes += min(max(described.Size, 0), maxBytes)
 	}
 	img.config, err = found.RawConfigFile()
 	return img, err
@@ -97,4 +121,35 @@ func (h httpsOnly) RoundTrip(r *http.Request) (*http.Response, error) {
 		r.Body.Close()
 	}
 	return nil, errPlainHTTP
+}
+
+// errOutage is wrapped by the errors of a connection to a registry.
+var errOutage = errors.New("the registry is out of reach")
+
+// isOutage reports whether a registry gave no answer, or one that it may take back.
+func isOutage(err error) bool {
+	answer, ok := errors.AsType[*transport.Error](err)
+	return errors.Is(err, errOutage) || ok && (answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests)
+}
+
+// outageMarker tells a broken connection from a damaged image, which both end a layer early.
+type outageMarker struct{ next http.RoundTripper }
+
+func (m outageMarker) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := m.next.RoundTrip(r)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errOutage, err)
+	}
+	response.Body = markedBody{response.Body}
+	return response, nil
+}
+
+type markedBody struct{ io.ReadCloser }
+
+func (b markedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w: %w", errOutage, err)
+	}
+	return n, err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 )
 
@@ -31,4 +32,12 @@ func JobsFault(err error) (reason string, ok bool) {
 	default:
 		return "", false
 	}
+}
+
+// CannotExecute reports whether an error in starting a program says that the image lacks it or
+// its loader, or has one that will not run.
+func CannotExecute(err error) bool {
+	_, ofFile := errors.AsType[*os.PathError](err)
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return !ofFile && slices.Contains([]syscall.Errno{syscall.ENOENT, syscall.ENOEXEC, syscall.EACCES, syscall.ENOTDIR, syscall.ELOOP}, errno)
 }

@@ -81,6 +81,16 @@ func (s *Store) Combined(ctx context.Context, languages []executor.Language) (ro
 	return root, err
 }
 
+// Pull is [rootfs.Store.Pull].
+func (s *Store) Pull(ctx context.Context, pin executor.ImagePin, maxBytes int64) (*rootfs.Pulled, error) {
+	return s.roots.Pull(ctx, pin, maxBytes)
+}
+
+// Trim is [executor.Puller.Trim].
+func (s *Store) Trim(ctx context.Context, maxBytes int64) (executor.PulledImages, error) {
+	return s.roots.Trim(ctx, maxBytes)
+}
+
 // Find is [executor.Finder.Find]. A program in the workspace is taken on trust.
 func (s *Store) Find(ctx context.Context, lang executor.Language) (string, error) {
 	if lang.Runner != "" {

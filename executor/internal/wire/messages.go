@@ -155,6 +155,7 @@ type Exit struct {
 
 // Fault says that a step could not be done.
 type Fault struct {
-	Message string
-	ByJob   bool // the job's own files or arguments are the cause
+	Message   string
+	ByJob     bool // the job's own files or arguments are the cause
+	NoProgram bool // the image cannot execute the command
 }

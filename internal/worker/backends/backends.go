@@ -113,6 +113,7 @@ func (s *Sandboxes) start(ctx context.Context, o Options, languages map[string]e
 	s.parts = append(s.parts, b)
 	s.Executor, err = executor.New(ctx, executor.Config{
 		Backend: b, Languages: languages, Warm: o.Warm, PoolMemoryMB: o.PoolMemory >> 20, GuestPath: o.Guest, Logger: logger,
+		ImageBytes: o.ImageBytes, ImageCacheBytes: o.ImageCacheBytes,
 	})
 	return err
 }

@@ -46,14 +46,16 @@ func (s *Sandboxes) openNative(ctx context.Context, o Options, languages map[str
 	return b, adviseOnUnenforced(err)
 }
 
-// openNamedImages returns the engine's images, or nil if no language names one.
+// openNamedImages returns the engine's images. If its settings are broken, that matters only
+// to a language that names one, and jobs get theirs from registries.
 func (s *Sandboxes) openNamedImages(languages map[string]executor.Language) (executor.ImageSource, error) {
+	images, err := s.openImages()
 	for _, language := range languages {
 		if language.Image != "" && !executor.IsImageFile(language.Image) {
-			return s.openImages()
+			return images, err
 		}
 	}
-	return nil, nil
+	return images, nil
 }
 
 func adviseOnUnenforced(err error) error {

@@ -38,6 +38,8 @@ type Options struct {
 	PoolMemory int64 // bytes
 
 	ImageCache string // of every backend but Docker
+	// These bound the images that jobs name: each, and all that the node keeps.
+	ImageBytes, ImageCacheBytes int64
 	// These matter to the gvisor and native backends.
 	NoTemplates, AcceptUnenforced bool
 	Python                        string // an environment or an interpreter of the node's, to run the language python with
@@ -61,6 +63,8 @@ func (o *Options) Flags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.Warm, "warm", executor.DefaultWarm, "most sandboxes kept ready for one image and set of limits; -1 for none")
 	flagvar.Size(flags, &o.PoolMemory, "max-pool-memory", executor.DefaultPoolMemoryMB<<20, "memory for all ready sandboxes together")
 	flags.StringVar(&o.ImageCache, "image-cache", "", "`folder` for the unpacked images of every backend but docker (default: in the user's cache folder)")
+	flagvar.Size(flags, &o.ImageBytes, "max-image-size", executor.DefaultImageBytes, "disk for one image that a job names, unpacked")
+	flagvar.Size(flags, &o.ImageCacheBytes, "max-image-cache", executor.DefaultImageCacheBytes, "disk for all images that jobs have named; the least recently used are evicted")
 	flags.StringVar(&o.Python, "python-env", "", "run Python with the virtual environment, conda prefix or interpreter at this `path`, on the gvisor or native backend")
 	flags.BoolVar(&o.NoTemplates, "no-templates", false, "start a fresh Python for each job, instead of forking one that is ready")
 	flags.BoolVar(&o.AcceptUnenforced, "accept-unenforced", false, "run gvisor or native jobs even if a limit cannot be enforced; each result names it")
