@@ -17,9 +17,9 @@ type Image struct {
 // ImagePin says which image a job or a sandbox has.
 type ImagePin struct {
 	// Name is a full one, as from [policy.FullImageName], and so never a path.
-	Name string
+	Name string `json:"name"`
 	// Digest, if set, is the [Image.Digest] that it must have.
-	Digest string
+	Digest string `json:"digest"`
 }
 
 // Puller is a [Backend] that runs the images that jobs name. Those are not trusted, so nothing

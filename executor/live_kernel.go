@@ -25,21 +25,23 @@ func (e *Executor) OpenLive(ctx context.Context, spec LiveSpec, checkpointDir st
 	if !ok {
 		return nil, fmt.Errorf("the %s backend has no live sandboxes; use gvisor: %w", e.node.Backend, errors.ErrUnsupported)
 	}
-	image, err := e.liveImage(ctx, backend)
+	image, err := e.imageFor(ctx, backend, spec.Image, checkpointDir)
 	if err != nil {
 		return nil, err
 	}
 	var k Kernel
 	shape, warm, restored := ShapeOf(spec.Limits), false, checkpointDir != ""
 	if restored {
-		k, err = backend.RestoreKernel(ctx, image, shape, checkpointDir)
+		k, err = backend.RestoreKernel(ctx, image.Image, shape, checkpointDir)
 	} else {
-		k, warm, err = e.pool.takeKernel(ctx, poolKey{image: image, shape: shape, live: true})
+		k, warm, err = e.pool.takeKernel(ctx, poolKey{image: image.Image, shape: shape, live: true})
 	}
 	if err != nil {
+		image.release()
 		return nil, err
 	}
-	live, err := e.attach(ctx, k, spec, image, warm, restored)
+	k = image.heldBy(k)
+	live, err := e.attach(ctx, k, spec, image.Image, warm, restored)
 	if err != nil {
 		destroy(context.WithoutCancel(ctx), k, e.log)
 	}
