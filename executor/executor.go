@@ -80,11 +80,13 @@ type Info struct {
 	ImageLanguages []string
 }
 
-// Stats counts how jobs got their sandboxes.
+// Stats counts how jobs got their sandboxes, and says what is at hand for the next.
 type Stats struct {
 	WarmHits   int64 // jobs that found one ready
 	ColdStarts int64 // jobs that had to wait for one
 	Warm       int   // sandboxes ready now
+	// Images are the full names of those that the node has pulled and still has, the last used first.
+	Images []string
 }
 
 // New fetches each language's image and runs an empty program in it, except for
@@ -174,4 +176,8 @@ func (e *Executor) Info() Info {
 }
 
 // Stats returns the pool's counters.
-func (e *Executor) Stats() Stats { return e.pool.stats() }
+func (e *Executor) Stats() Stats {
+	stats := e.pool.stats()
+	stats.Images = e.images.cached()
+	return stats
+}

@@ -90,12 +90,10 @@ func (e *Executor) useImage(ctx context.Context, pin ImagePin) (_ Image, _ Image
 	return held.pulled.Image, held.pulled.Pin, sync.OnceFunc(func() { c.leave(held) }), nil
 }
 
-// CachedImages returns the full names of the images that the node has pulled and still has,
-// the last used first.
-func (e *Executor) CachedImages() []string {
-	e.images.mu.Lock()
-	defer e.images.mu.Unlock()
-	return e.images.names
+func (c *imageCache) cached() (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.names
 }
 
 // join counts one more user of a name's latest pull, or of a new one that the caller must start.

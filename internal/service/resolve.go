@@ -12,6 +12,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
 	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -65,6 +66,9 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job, box *san
 		Limits: resolved.Limits, Deadline: job.Deadline, Labels: job.Labels, MaxAttempts: resolved.MaxAttempts,
 		Quota: policy.Quota, TenantQuota: c.settings.Quota, Tests: len(job.Tests), Collects: len(job.Collect) > 0, Probe: job.Probe,
 	}
+	if request.Image, err = imageOf(job, box, language); err != nil {
+		return nil, err
+	}
 	if err := s.resolveLive(policy, &resolved, box, request); err != nil || job.Wake {
 		return request, err
 	}
@@ -100,6 +104,22 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job, box *san
 	return request, nil
 }
 
+// imageOf returns the full name of the image that a job or its sandbox names, or "" if neither does.
+func imageOf(job *jobs.Job, box *sandboxes.Sandbox, language executor.Language) (string, error) {
+	name := job.NamedImage()
+	if box != nil {
+		name = box.Spec.Image
+	}
+	switch {
+	case name == "":
+		return "", nil
+	case language.ResidentMB > 0 && !job.Wake:
+		return "", jobs.Invalid("language", "%q runs only in the node's own image", job.Language)
+	default:
+		return policy.FullImageName(name)
+	}
+}
+
 // compileLimitsOf returns those of a job under its policy, or none if its language has no compiler.
 func compileLimitsOf(job *jobs.Job, language executor.Language) (jobs.Limits, error) {
 	switch {
@@ -129,9 +149,11 @@ func notOffered(language string, offered []string) error {
 func runnable(worker membership.Capabilities, request *audit.Request, language executor.Language) error {
 	need := membership.NeedOf(request)
 	switch {
-	case !slices.Contains(worker.Languages, need.Language) && language.Extra:
+	case !worker.Runs(need) && need.Image != "":
+		return notOffered(need.Language, worker.ImageLanguages)
+	case !worker.Runs(need) && language.Extra:
 		return jobs.Invalid("language", "%q is not offered; %s", need.Language, language.InstallAdvice())
-	case !slices.Contains(worker.Languages, need.Language):
+	case !worker.Runs(need):
 		return notOffered(need.Language, worker.Languages)
 	}
 	if err := cmp.Or(isolates(worker, need.Isolation), fits(worker, "limits", request.Limits), fits(worker, "compile_limits", request.CompileLimits)); err != nil {

@@ -105,7 +105,11 @@ func (d *delivery) start(job *joblog.Job) error {
 		return errNoFit
 	}
 	traceless := evictable(job) && job.Request.Workspace == nil
-	err := job.Start(d.life.work, d.info.Images[job.Request.Language])
+	var image string // the digest of a named one is not known until it has been pulled
+	if job.Request.Image == "" {
+		image = d.info.Images[job.Request.Language]
+	}
+	err := job.Start(d.life.work, image)
 	if err != nil || traceless { // its slot need not idle until the claim is on disk
 		return err
 	}

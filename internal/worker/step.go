@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/executor"
@@ -21,7 +20,7 @@ import (
 const stepsAtOnce = 256
 
 // pullSteps takes the steps of this worker's sandboxes until intake ends. They wait for no
-// room, since their sandboxes have theirs.
+// room, since their sandboxes have theirs. A job that prefers this worker comes the same way.
 func (w *Worker) pullSteps(life lifetimes, run func(*lanes.Lane, *lanes.Ticket)) {
 	lane, err := w.cfg.Store.Lanes.Join(life.intake, membership.OwnLane(w.cfg.Name))
 	if err != nil {
@@ -37,8 +36,8 @@ func (w *Worker) pullSteps(life lifetimes, run func(*lanes.Lane, *lanes.Ticket))
 
 // executeStep is [delivery.execute] for a job in a live sandbox.
 func (d *delivery) executeStep(ctx context.Context, job *joblog.Job) (result *jobs.Result, err error) {
-	if language := job.Request.Language; language != "" && !slices.Contains(d.capabilities.Languages, language) {
-		return &jobs.Result{Status: jobs.Blocked, Reason: fmt.Sprintf("its sandbox is on worker %s, which does not offer %s", d.cfg.Name, language)}, nil
+	if need := membership.NeedOf(job.Request); !d.capabilities.Runs(need) {
+		return &jobs.Result{Status: jobs.Blocked, Reason: fmt.Sprintf("its sandbox is on worker %s, which does not offer %s", d.cfg.Name, need.Language)}, nil
 	}
 	resolved, mocks, err := d.resolve(ctx, job)
 	if err != nil {

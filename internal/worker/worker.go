@@ -103,6 +103,7 @@ func New(cfg Config) (*Worker, error) {
 	w.capacity = newCapacity(maxRunning, total, reserved(jobs.DefaultLimits(), info.OverheadMB), w.announce)
 	_, canOpen := cfg.Runner.(LiveRunner)
 	w.capabilities.Live, w.sandboxes = canOpen && info.Live, newSandboxHost(w)
+	w.capabilities.ImageLanguages = info.ImageLanguages
 	w.health = &health{cfg: cfg, changed: w.announce}
 	return w, nil
 }
@@ -194,7 +195,7 @@ func (w *Worker) pull(life lifetimes, running *sync.WaitGroup) error {
 		d := &delivery{Worker: w, life: life, ticket: ticket, share: w.capacity.take(), ttl: lane.ClaimTTL()}
 		running.Go(d.run)
 	}
-	if w.capabilities.Live {
+	if w.capabilities.HasOwnLane() {
 		running.Go(func() { w.pullSteps(life, run) })
 	}
 	take := func(ticket *lanes.Ticket) { run(lane, ticket) }
@@ -224,7 +225,7 @@ func (w *Worker) state() membership.WorkerState {
 	return membership.WorkerState{
 		Capabilities: w.capabilities, Backend: w.info.Backend, Runtime: w.info.Runtime, Emulated: w.info.Emulated,
 		Slots: w.cfg.Slots, Busy: running, Waiting: waiting, Warm: pool.Warm, WarmHits: pool.WarmHits, ColdStarts: pool.ColdStarts,
-		Draining: w.draining.Load(), Unhealthy: w.health.reason(),
+		Draining: w.draining.Load(), Unhealthy: w.health.reason(), Images: membership.ImageKeys(pool.Images),
 	}
 }
 

@@ -92,6 +92,8 @@ type Request struct {
 	Probe         bool        `json:"probe,omitzero" required:"false" doc:"Whether a probe of mayfly doctor takes the place of the code."`
 	Record        bool        `json:"record,omitzero" required:"false" doc:"Whether its trail holds what the program does, in observed events."`
 
+	Image string `json:"image,omitempty" doc:"The full name of the image that the job or its sandbox names."`
+
 	Step *Step  `json:"step,omitempty" doc:"The live sandbox that the job runs in."`
 	Live bool   `json:"live,omitzero" required:"false" doc:"Whether it needs a live sandbox: that one, or one that is made for it alone."`
 	Cell bool   `json:"cell,omitzero" required:"false"`

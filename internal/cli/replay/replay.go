@@ -110,7 +110,7 @@ func (r *Replay) repeat(job jobs.Job) *jobs.Job {
 	job.Session, job.Deadline, job.Callback = "replay-"+job.ID, time.Time{}, ""
 	job.Policy, job.Isolation, job.Limits, job.CompileLimits = request.Policy, request.Isolation, request.Limits, request.CompileLimits
 	job.Image = cmp.Or(job.Image, r.recorded.image)
-	if r.options.AnyImage {
+	if r.options.AnyImage && jobs.PinsImage(job.Image) {
 		job.Image = ""
 	}
 	job.Egress, job.Credentials = []string{}, []string{}

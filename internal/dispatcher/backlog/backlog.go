@@ -72,12 +72,13 @@ type Backlog struct {
 	order           order
 	room            int64
 
-	lanes    []Lane
-	ownLanes map[string]bool
-	home     Home
-	loads    map[string]load // by lane
-	active   map[owner]int64 // jobs that are out
-	streak   int             // interactive jobs released since the last batch job
+	lanes   []Lane
+	workers map[string]Worker // by their own lanes
+	claimed map[string]int64  // by worker: the slots' worth of its jobs, but for steps
+	home    Home
+	loads   map[string]load // by lane
+	active  map[owner]int64 // jobs that are out
+	streak  int             // interactive jobs released since the last batch job
 }
 
 // owner is a session, a live sandbox, or with neither a whole tenant.
@@ -87,7 +88,7 @@ type owner struct{ tenant, session, sandbox string }
 func New(home Home) *Backlog {
 	return &Backlog{
 		all: map[uint64]*Job{}, out: map[uint64]*Job{}, steps: map[uint64]*Job{}, home: home, waiting: turns{branches: map[place]*node{}},
-		loads: map[string]load{}, active: map[owner]int64{}, order: order{},
+		loads: map[string]load{}, active: map[owner]int64{}, order: order{}, claimed: map[string]int64{},
 	}
 }
 

@@ -61,8 +61,8 @@ func (b *Backlog) CanRun(need membership.Need) bool {
 	return slices.ContainsFunc(b.lanes, func(lane Lane) bool { return lane.Capabilities.Meets(need) })
 }
 
-// Stranded reports whether a job is unclaimed in a lane that has no workers
-// left, while another lane could run it, or in one that its live sandbox has left.
+// Stranded reports whether a job is unclaimed in a lane that no worker will take it from soon,
+// while another lane could run it, or in one that its live sandbox has left.
 func (b *Backlog) Stranded(job *Job) bool {
 	switch {
 	case job.Lane == "" || job.Holder != "":
@@ -70,7 +70,7 @@ func (b *Backlog) Stranded(job *Job) bool {
 	case job.Group.Value().Sandbox != "":
 		return b.misplaced(job)
 	default:
-		return !b.HasLane(job.Lane) && b.CanRun(job.Group.Value().Need)
+		return !b.served(job) && b.CanRun(job.Group.Value().Need)
 	}
 }
 
@@ -141,6 +141,11 @@ func (b *Backlog) weigh(job *Job, sign int64) {
 	load.out += slots
 	if job.Holder == "" {
 		load.unclaimed += slots
+	} else if job.Group.Value().Sandbox == "" {
+		b.claimed[job.Holder] += slots
+		if b.claimed[job.Holder] == 0 {
+			delete(b.claimed, job.Holder)
+		}
 	}
 	b.loads[job.Lane] = load
 	if load.out == 0 {

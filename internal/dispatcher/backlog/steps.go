@@ -14,11 +14,8 @@ import (
 // Home returns the own lane of the worker on which a sandbox is running, or "" if it is not.
 type Home func(tenant, sandbox string) (lane string)
 
-// SetOwnLanes says which workers' own lanes are ready for steps.
-func (b *Backlog) SetOwnLanes(ready map[string]bool) { b.ownLanes = ready }
-
-// OwnLanes yields what was last set.
-func (b *Backlog) OwnLanes() iter.Seq[string] { return maps.Keys(b.ownLanes) }
+// OwnLanes yields those of the workers that were last set.
+func (b *Backlog) OwnLanes() iter.Seq[string] { return maps.Keys(b.workers) }
 
 // Steps yields the unfinished steps, in no order.
 func (b *Backlog) Steps() iter.Seq[*Job] { return maps.Values(b.steps) }
@@ -26,13 +23,13 @@ func (b *Backlog) Steps() iter.Seq[*Job] { return maps.Values(b.steps) }
 // laneFor returns the lane for the next job of a group, or "" if that must wait.
 func (b *Backlog) laneFor(group Group) string {
 	if group.Sandbox == "" {
-		return b.bestLane(group.Need)
+		return b.anyLane(group.Need)
 	}
 	out := b.active[owner{tenant: group.Tenant, sandbox: group.Sandbox}]
 	switch home := b.home(group.Tenant, group.Sandbox); {
 	case home == "" && out == 0:
-		return b.bestLane(group.Need)
-	case b.ownLanes[home] && out < jobs.MaxSteps:
+		return b.anyLane(group.Need)
+	case b.workers[home].State.Capabilities.Live && out < jobs.MaxSteps:
 		return home
 	default:
 		return ""
@@ -45,5 +42,5 @@ func (b *Backlog) misplaced(job *Job) bool {
 	if home := b.home(group.Tenant, group.Sandbox); home != "" {
 		return job.Lane != home
 	}
-	return !b.HasLane(job.Lane)
+	return !b.served(job)
 }

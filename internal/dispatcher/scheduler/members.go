@@ -58,7 +58,7 @@ func (m *members) onHeartbeat(beat membership.Heartbeat) bool {
 		return true
 	}
 	return !known || beat.Leaving || !before.Started.Equal(beat.Started) || before.Worker.Ready() != beat.Worker.Ready() ||
-		!before.Worker.Waiting.Equal(beat.Worker.Waiting)
+		!before.Worker.Waiting.Equal(beat.Worker.Waiting) || !slices.Equal(before.Worker.Images, beat.Worker.Images)
 }
 
 // leads reports whether this dispatcher is the longest-lived.
@@ -115,14 +115,14 @@ func (m *members) lanes() []backlog.Lane {
 
 // updateLanes tells the backlog which lanes have workers. The lock is held.
 func (s *Scheduler) updateLanes() {
-	own := map[string]bool{}
-	for _, node := range s.members.workers {
-		if node.Worker.Ready() && node.Worker.Capabilities.Live {
-			own[node.ownLane] = true
+	var workers []backlog.Worker
+	for name, node := range s.members.workers {
+		if node.Worker.Ready() && node.Worker.Capabilities.HasOwnLane() {
+			workers = append(workers, backlog.Worker{Name: name, Lane: node.lane, OwnLane: node.ownLane, State: node.Worker})
 		}
 	}
 	s.backlog.SetLanes(s.members.lanes())
-	s.backlog.SetOwnLanes(own)
+	s.backlog.SetWorkers(workers)
 }
 
 func (s *Scheduler) onHeartbeat(beat membership.Heartbeat) {
@@ -171,7 +171,7 @@ func (s *Scheduler) UnschedulableReason(need membership.Need) string {
 	}
 	reason := "no live worker runs " + need.String()
 	for _, node := range s.members.workers {
-		if slices.Contains(node.Worker.Capabilities.Languages, need.Language) {
+		if need.Image != "" || slices.Contains(node.Worker.Capabilities.Languages, need.Language) {
 			return reason
 		}
 	}

@@ -4,6 +4,7 @@ package membership
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"time"
@@ -40,6 +41,20 @@ type WorkerState struct {
 	ColdStarts       int64
 	Draining         bool
 	Unhealthy        string `cbor:"Sick"` // why it takes no jobs, if that is so
+	// Images are those that it has pulled, as from [ImageKeys].
+	Images []uint32 `cbor:",omitzero"`
+}
+
+// ImageKey stands for an image's full name. If two share one, a job may be sent to a worker that must pull its image.
+func ImageKey(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
+
+// ImageKeys returns those of as many names as a heartbeat has room for, from the first.
+func ImageKeys(names []string) (keys []uint32) {
+	const most = 512
+	for _, name := range names[:min(len(names), most)] {
+		keys = append(keys, ImageKey(name))
+	}
+	return keys
 }
 
 // Waiting is the jobs that a worker has pulled and has no room for yet.
@@ -75,6 +90,8 @@ type Capabilities struct {
 	Live   bool `cbor:",omitzero"` // it has live sandboxes
 	// Records says that it can record what programs do.
 	Records bool `cbor:",omitzero"`
+	// ImageLanguages are those that it runs in an image that a job names, sorted. Earlier releases have none.
+	ImageLanguages []string `cbor:",omitzero"`
 }
 
 // Lane returns the name of their lane.
@@ -89,16 +106,33 @@ func (c Capabilities) Lane() string {
 	if c.Live {
 		name = append(name, " live"...)
 	}
+	if len(c.ImageLanguages) > 0 {
+		name = fmt.Appendf(name, " images %q", c.ImageLanguages)
+	}
 	return audit.Digest(name)[:16]
 }
 
-// OwnLane returns the name of the lane that a worker has to itself, for the jobs of its live sandboxes.
+// HasOwnLane reports whether the worker also pulls from its [OwnLane].
+func (c Capabilities) HasOwnLane() bool { return c.Live || len(c.ImageLanguages) > 0 }
+
+// Runs reports whether it has a job's language, on the node or in the job's image.
+func (c Capabilities) Runs(need Need) bool {
+	languages := c.Languages
+	if need.Image != "" {
+		languages = c.ImageLanguages
+	}
+	return slices.Contains(languages, need.Language) || need.Language == "" && len(languages) > 0
+}
+
+// OwnLane returns the name of the lane that a worker has to itself, for the jobs of its live
+// sandboxes and for those that prefer it.
 func OwnLane(worker string) string { return "own-" + audit.Digest([]byte(worker))[:16] }
 
 // Need is what a job asks of a worker.
 type Need struct {
 	Isolation jobs.Isolation
 	Language  string // empty if it only starts a live sandbox
+	Image     string // the full name of the one that it names, if any
 	Live      bool
 	CPUs      float64
 	MemoryMB  int64
@@ -122,6 +156,9 @@ func (n Need) String() string {
 	if n.Live {
 		what = strings.TrimPrefix(what+" in a live sandbox", " in ")
 	}
+	if n.Image != "" {
+		what += " in a named image"
+	}
 	return fmt.Sprintf("%s with %s isolation, %v CPUs and %d MiB", what, n.Isolation, n.CPUs, n.MemoryMB)
 }
 
@@ -132,7 +169,7 @@ func (n Need) Size() Size { return Size{n.CPUs, n.MemoryMB} }
 func NeedOf(r *audit.Request) Need {
 	size := r.Largest()
 	need := Need{Isolation: r.Isolation, Language: r.Language, Live: r.Live, CPUs: size.CPUs, MemoryMB: size.MemoryMB, Judging: r.Function != ""}
-	need.Recording = r.Record
+	need.Recording, need.Image = r.Record, r.Image
 	if r.Checker != nil {
 		need.Judging, need.CheckerLanguage = true, r.Checker.Language
 	}
@@ -147,7 +184,7 @@ func (c Capabilities) Meets(need Need) bool {
 	if !c.Judges && (need.Judging || need.Isolation == jobs.GVisorShared) || need.Live && !c.Live {
 		return false
 	}
-	return c.Isolation.Satisfies(need.Isolation) && (need.Language == "" || slices.Contains(c.Languages, need.Language)) &&
+	return c.Isolation.Satisfies(need.Isolation) && c.Runs(need) &&
 		c.CPUs >= need.CPUs && c.MemoryMB >= need.MemoryMB &&
 		(need.CheckerLanguage == "" || slices.Contains(c.Languages, need.CheckerLanguage))
 }
