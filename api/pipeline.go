@@ -2,6 +2,9 @@ package api
 
 import "github.com/mayfly-fleet/mayfly/jobs"
 
+// AnyFinal is no job's status. In a filter it selects the jobs that have finished.
+const AnyFinal jobs.Status = "finished"
+
 // Until says how many of its jobs a [Wait] is for.
 type Until string
 

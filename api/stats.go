@@ -20,6 +20,8 @@ type Period struct {
 	End          time.Time `json:"end"`
 	Waiting      float64   `json:"waiting" doc:"The mean number of jobs that were queued or held."`
 	Running      float64   `json:"running" doc:"The mean number of jobs that ran."`
+	PeakWaiting  int       `json:"peak_waiting" doc:"The most jobs that were queued or held at one time."`
+	PeakRunning  int       `json:"peak_running"`
 	Finished     int       `json:"finished"`
 	OK           int       `json:"ok" doc:"Those that finished with the status ok."`
 	LatencyP50MS int64     `json:"latency_p50_ms" doc:"Zero if no job finished."`

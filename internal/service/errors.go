@@ -48,6 +48,7 @@ const (
 	OverQuota
 	Unavailable
 	TimedOut
+	Gone
 )
 
 // Error is a failure in words that were written for the caller.

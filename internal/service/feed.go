@@ -50,7 +50,7 @@ func (s *Service) OpenFeed(ctx context.Context, c Caller, id string, from Bookma
 		return nil, Busy("callers waiting")
 	}
 	f := &Feed{service: s, caller: c, out: emitter{at: from}, pace: minPace, generation: s.cfg.Queue.Generation()}
-	f.watcher = s.watchers.add(key)
+	f.watcher = s.watchers.add(topic{tenant: key.Tenant, job: key.ID})
 	f.job, err = s.load(ctx, c, id)
 	if err == nil && f.job.Final() && !from.End {
 		err = f.loadResult(ctx)

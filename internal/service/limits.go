@@ -20,7 +20,7 @@ const (
 	// minRate bytes of it.
 	transferGrace = 10 * time.Second
 	minRate       = 512 << 10
-	// maxViews bounds the lists and statistics being made. Each copies its tenant's backlog.
+	// maxViews bounds the lists and statistics being made. Each may walk the whole index.
 	maxViews = 8
 )
 

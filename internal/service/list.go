@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -37,18 +36,11 @@ type Page struct {
 	Limit  uint64 // zero is the default
 }
 
-// JobFilter selects jobs. The zero value selects them all.
-type JobFilter struct {
-	Session string
-	Status  jobs.Status
-	Labels  []string // each name=value
-}
-
 // search is the state of one call of [Service.ListJobs].
 type search struct {
 	joblog.Filter
-	status jobs.Status
-	labels map[string]string
+	wanted JobFilter
+	query  history.Query // the same
 	limit  int
 	jobCursor
 
@@ -85,6 +77,9 @@ func (s *Service) searchPage(ctx context.Context, q search, log tenantLog) (*api
 	q.indexed = q.view.From
 	if q.Type == audit.Submitted { // the view has every unfinished job
 		q.indexed = first
+	}
+	if q.view.Reaches(q.wanted.Since) { // nothing older can match
+		first = max(first, q.indexed)
 	}
 	giveUp := time.Now().Add(searchTime)
 	if err := s.noteEnded(ctx, q, max(end, q.view.To), log.last); err != nil {
@@ -150,7 +145,7 @@ func (s *Service) searchBack(ctx context.Context, q search, start, end uint64, n
 
 // lookUp is [Service.searchBack] within the index. It reads only the records that it lists.
 func (s *Service) lookUp(ctx context.Context, q search, end uint64, n int) (rows []row, start uint64, err error) {
-	found := q.view.Find(q.query(0), q.indexed, end, n)
+	found := q.view.Find(q.query, q.indexed, end, n)
 	start = q.indexed
 	if len(found) == n {
 		start = found[n-1].Seq
@@ -187,79 +182,38 @@ func (s *Service) readRows(ctx context.Context, q search, found []*history.Job) 
 // A job whose result arrives during the search is past the list's end. So that it does
 // not go missing, it keeps the status that it had when the search began, if it had one.
 func (s *Service) row(q search, record *joblog.Record, had jobs.Status) (r row, listed bool) {
-	switch {
-	case record.Type == audit.Finished:
-		r.Status, r.Reason, r.Passed = record.Outcome.Status, record.Reason, record.Outcome.Passed
-		r.Usage, r.Worker = record.Outcome.Usage, record.Outcome.Sandbox.Worker
-	case record.Type == audit.Submitted && !q.ended[record.Origin]:
-		r.Status, r.Worker = s.cfg.Scheduler.Status(record)
-		if r.Status == "" && q.status == "" {
-			r.Status = had
-		}
-		switch r.Status {
-		case jobs.Held:
-			r.Reason = joblog.HeldReason(record.Request)
-		case jobs.Queued:
-			r.Reason = s.cfg.Scheduler.UnschedulableReason(membership.NeedOf(record.Request))
-		}
-	}
-	if r.Status == "" {
+	if record.Type != audit.Finished && (record.Type != audit.Submitted || q.ended[record.Origin]) {
 		return r, false
 	}
-	r.seq, r.origin, r.ID, r.Session = record.Seq, record.Origin, record.Job, record.Session
-	r.Language, r.Submitted, r.Labels = record.Request.Language, record.Request.Time, record.Request.Labels
-	return r, q.matches(r.JobSummary)
-}
-
-// query is the search in the index's terms.
-func (q search) query(maxOrigin uint64) history.Query {
-	return history.Query{Session: q.Session, Status: q.status, Labels: history.HashLabels(q.labels), MaxOrigin: maxOrigin}
-}
-
-func (q search) matches(job api.JobSummary) bool {
-	for name, value := range q.labels {
-		if !hasLabel(job.Labels, name+"="+value) {
-			return false
+	r = row{summarize(&record.Event, record.Request), record.Seq, record.Origin}
+	if record.Type == audit.Submitted {
+		r.Status, r.Worker = s.cfg.Scheduler.Status(record)
+		if r.Status == "" && q.wanted.Status == "" {
+			r.Status = had
+		}
+		if r.Status == jobs.Queued {
+			r.Reason = s.cfg.Scheduler.UnschedulableReason(membership.NeedOf(record.Request))
+		} else if r.Status != jobs.Held {
+			r.Reason = ""
+		}
+		if indexed := q.view.Unfinished.Get(record.Origin); indexed != nil {
+			r.Denied = indexed.Denied
 		}
 	}
-	return q.status == "" || q.status == job.Status
-}
-
-// hasLabel compares whole pairs, since a name may have an equals sign too.
-func hasLabel(labels map[string]string, pair string) bool {
-	for name, value := range labels {
-		if name+"="+value == pair {
-			return true
-		}
-	}
-	return false
+	return r, r.Status != "" && q.wanted.matches(&r.JobSummary)
 }
 
 func newSearch(tenant string, filter JobFilter, page Page) (search, error) {
-	q := search{
-		Filter: joblog.Filter{Tenant: tenant, Session: filter.Session},
-		status: filter.Status, labels: map[string]string{},
-	}
-	if err := jobs.ValidateName("session", q.Session); err != nil && q.Session != "" {
+	query, err := filter.query()
+	q := search{Filter: joblog.Filter{Tenant: tenant, Session: filter.Session}, wanted: filter, query: query}
+	if err != nil {
 		return q, err
 	}
-	switch {
-	case q.status == "":
-	case !slices.Contains(jobs.Statuses(), q.status):
-		return q, jobs.Invalid("status", "must be one of %v", jobs.Statuses())
-	case q.status.Final():
+	if filter.Status.Final() {
 		q.Type = audit.Finished
-	default:
+	} else if filter.Status != "" {
 		q.Type = audit.Submitted
 	}
-	for _, label := range filter.Labels {
-		name, value, paired := strings.Cut(label, "=")
-		if _, repeated := q.labels[name]; !paired || repeated {
-			return q, jobs.Invalid("label", "must be name=value, with each name given once")
-		}
-		q.labels[name] = value
-	}
-	var err error
 	q.limit, err = page.size()
 	if err != nil {
 		return q, err

@@ -47,7 +47,9 @@ func (s *Service) moved(ctx context.Context, q search, last uint64, giveUp time.
 		return nil, max(seen, last), nil
 	}
 	if indexed := min(q.view.To, last); seen+1 >= q.view.From && seen < indexed {
-		found := q.view.Find(q.query(q.end), seen+1, indexed, math.MaxInt)
+		query := q.query
+		query.MaxOrigin = q.end
+		found := q.view.Find(query, seen+1, indexed, math.MaxInt)
 		seen = indexed
 		if len(found) >= q.limit {
 			found = found[len(found)-q.limit:]

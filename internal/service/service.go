@@ -66,6 +66,7 @@ type Service struct {
 	cfg            Config
 	waiters, views *semaphore.Weighted
 	batched        *semaphore.Weighted // the half of waiters that batches may take
+	streams        *semaphore.Weighted
 	watchers       watchers
 	stopping       context.Context // ends when waiters must be answered
 	stop           context.CancelFunc
@@ -84,6 +85,7 @@ func New(cfg Config) *Service {
 	mocks, _ := lru.New[policyOfTenant, storedBlob](maxStoredMocks) // its one error is for a size below 1
 	s := &Service{cfg: cfg, waiters: semaphore.NewWeighted(cfg.MaxWaiters), views: semaphore.NewWeighted(maxViews), storedMocks: mocks}
 	s.batched = semaphore.NewWeighted((cfg.MaxWaiters + 1) / 2)
+	s.streams = semaphore.NewWeighted(maxStreams)
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.SetRules(cfg.Rules)
 	return s

@@ -8,30 +8,33 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 )
 
-// watchers wakes feeds when their jobs have a new record. The zero value is ready for use.
+// topic is a job, or with no job a session, or with neither a whole tenant.
+type topic struct{ tenant, session, job string }
+
+// watchers wakes feeds and streams when their topics have a new record. The zero value is ready for use.
 type watchers struct {
-	mu    sync.Mutex // guards each watcher too
-	byJob map[joblog.Key][]*watcher
+	mu      sync.Mutex // guards each watcher too
+	byTopic map[topic][]*watcher
 }
 
-// watcher holds only the latest record of its job, so it cannot fall behind.
+// watcher holds only the latest record of its topic, so it cannot fall behind.
 type watcher struct {
 	all    *watchers
-	key    joblog.Key
+	topic  topic
 	latest *joblog.Record
 	wake   context.CancelFunc
 }
 
-// add watches a job until [watcher.remove]. Watch first and look second, and no
+// add watches a topic until [watcher.remove]. Watch first and look second, and no
 // record is missed.
-func (ws *watchers) add(key joblog.Key) *watcher {
-	w := &watcher{all: ws, key: key, wake: func() {}}
+func (ws *watchers) add(about topic) *watcher {
+	w := &watcher{all: ws, topic: about, wake: func() {}}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.byJob == nil {
-		ws.byJob = map[joblog.Key][]*watcher{}
+	if ws.byTopic == nil {
+		ws.byTopic = map[topic][]*watcher{}
 	}
-	ws.byJob[key] = append(ws.byJob[key], w)
+	ws.byTopic[about] = append(ws.byTopic[about], w)
 	return w
 }
 
@@ -41,9 +44,12 @@ func (ws *watchers) notify(record *joblog.Record) {
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for _, w := range ws.byJob[record.Key()] {
-		w.latest = record
-		w.wake()
+	tenant := record.Tenant
+	for _, about := range [...]topic{{tenant: tenant, job: record.Job}, {tenant: tenant, session: record.Session}, {tenant: tenant}} {
+		for _, w := range ws.byTopic[about] {
+			w.latest = record
+			w.wake()
+		}
 	}
 }
 
@@ -51,9 +57,9 @@ func (w *watcher) remove() {
 	ws := w.all
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	ws.byJob[w.key] = slices.DeleteFunc(ws.byJob[w.key], func(other *watcher) bool { return other == w })
-	if len(ws.byJob[w.key]) == 0 {
-		delete(ws.byJob, w.key)
+	ws.byTopic[w.topic] = slices.DeleteFunc(ws.byTopic[w.topic], func(other *watcher) bool { return other == w })
+	if len(ws.byTopic[w.topic]) == 0 {
+		delete(ws.byTopic, w.topic)
 	}
 }
 
@@ -67,4 +73,11 @@ func (w *watcher) after(known *joblog.Record, wake context.CancelFunc) *joblog.R
 	}
 	w.wake = wake
 	return nil
+}
+
+// onNext has wake called when another record arrives.
+func (w *watcher) onNext(wake context.CancelFunc) {
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	w.wake = wake
 }

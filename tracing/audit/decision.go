@@ -49,3 +49,9 @@ func (e *Event) Decision() Decision {
 		return ""
 	}
 }
+
+// Denied reports whether the proxy, a policy, an approver or a quota had said no to the job by this event.
+func (e *Event) Denied() bool {
+	return e.Denials > 0 || e.Decision() == DecisionBlocked ||
+		e.Outcome != nil && (e.Outcome.Status == jobs.Blocked || e.Outcome.Status == jobs.OverQuota)
+}

@@ -38,6 +38,7 @@ type Event struct {
 	Session string    `json:"session"`
 	Job     string    `json:"job"`
 	Attempt int       `json:"attempt,omitzero" required:"false" doc:"Attempts spent so far."`
+	Denials int       `json:"denials,omitzero" required:"false" doc:"Calls denied so far, in all attempts."`
 	Actor   string    `json:"actor,omitempty" doc:"Who asked for this, on submission, approval, rejection and cancellation."`
 	Reason  string    `json:"reason,omitempty"`
 	Image   string    `json:"image,omitempty" doc:"Digest of the image on which an attempt starts."`

@@ -41,10 +41,6 @@ type Job struct {
 	Deadline  time.Time // the latest start
 	Room      int64     // bytes kept free for its result
 
-	// For lists and statistics. The backlog neither reads nor changes these.
-	Labels  []uint32
-	Started int64 // its latest attempt, in Unix milliseconds
-
 	// Ordered is set if the job runs only once the earlier ordered jobs of its session
 	// have finished.
 	Ordered bool

@@ -9,18 +9,21 @@ import (
 	"cmp"
 	"hash/maphash"
 	"slices"
+	"strings"
+	"time"
 	"unique"
 
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
-// capacity is how many finished jobs an [Index] holds, at under 100 bytes each and
-// 4 more for each label. The jobs of a session share one copy of its name.
+// capacity is how many finished jobs an [Index] holds, at about 100 bytes each and
+// 8 more for each label. The jobs of a session share one copy of its name.
 const capacity = 250_000
 
 // Owner is whose job it is.
-type Owner struct{ Tenant, Session string }
+type Owner struct{ Tenant, Session, Sandbox string }
 
 // Job is what is needed to find a job and to count it.
 type Job struct {
@@ -33,22 +36,47 @@ type Job struct {
 	// In Unix milliseconds, and zero until it has happened. A job that finishes without
 	// running starts at that moment.
 	Submitted, Started, Finished int64
+
+	CPUMS, WallMS int64 // once it has finished
+	Denied        bool
+}
+
+// newJob returns what a job's first and last records both say of it.
+func newJob(record *joblog.Record) Job {
+	owner := Owner{Tenant: record.Tenant, Session: record.Session}
+	if step := record.Request.Step; step != nil {
+		owner.Sandbox = step.Sandbox
+	}
+	return Job{
+		Seq: record.Seq, Owner: unique.Make(owner), Labels: HashLabels(record.Request.Labels),
+		Submitted: record.Request.Time.UnixMilli(), Denied: record.Denied(),
+	}
 }
 
 // Finished returns the job whose last record this is.
 func Finished(last *joblog.Record) Job {
-	submitted := last.Request.Time.UnixMilli()
-	finished := max(submitted, last.Time.UnixMilli()) // two nodes' clocks may differ
-	return Job{
-		Seq: last.Seq, Origin: last.Origin, Owner: unique.Make(Owner{last.Tenant, last.Session}),
-		Status: unique.Make(last.Outcome.Status), Labels: HashLabels(last.Request.Labels),
-		Submitted: submitted, Started: min(submitted+max(0, last.Outcome.Usage.QueuedMS), finished), Finished: finished,
-	}
+	job, outcome := newJob(last), last.Outcome
+	job.Origin, job.Status, job.Finished = last.Origin, unique.Make(outcome.Status), FinishTime(&last.Event).UnixMilli()
+	job.Started = min(job.Submitted+max(0, outcome.Usage.QueuedMS), job.Finished)
+	job.CPUMS, job.WallMS = outcome.Usage.CPUMS+outcome.Compiling.CPUMS+outcome.Checking.CPUMS, outcome.Usage.WallMS
+	return job
 }
 
-// Labels holds a hash of each label's name=value. Two labels can share one, so a match
-// must be checked against the job's record.
-type Labels []uint32
+// FinishTime returns the time of a job's last event, but none before its submission, since two
+// nodes' clocks may differ.
+func FinishTime(last *audit.Event) time.Time {
+	if last.Time.Before(last.Request.Time) {
+		return last.Request.Time
+	}
+	return last.Time
+}
+
+// Labels holds a hash of each label's name=value. Two labels can share one, so a job is
+// checked against its record before it is shown or changed.
+type Labels []uint64
+
+// valueBits is the low part of a label's hash, which stands for the whole pair. The rest stands for its name.
+const valueBits = 40
 
 var seed = maphash.MakeSeed()
 
@@ -56,13 +84,19 @@ var seed = maphash.MakeSeed()
 func HashLabels(labels map[string]string) Labels {
 	hashes := make(Labels, 0, len(labels))
 	for name, value := range labels {
-		hashes = append(hashes, uint32(maphash.String(seed, name+"="+value))) //nolint:gosec // half of the hash is enough
+		hashes = append(hashes, hashLabel(name, value))
 	}
 	return hashes
 }
 
+// hashLabel hashes the name up to any equals sign, which is all of it that a filter tells from the value.
+func hashLabel(name, value string) uint64 {
+	start, _, _ := strings.Cut(name, "=")
+	return maphash.String(seed, start)<<valueBits | maphash.String(seed, name+"="+value)>>(64-valueBits)
+}
+
 func (l Labels) include(wanted Labels) bool {
-	return !slices.ContainsFunc(wanted, func(hash uint32) bool { return !slices.Contains(l, hash) })
+	return !slices.ContainsFunc(wanted, func(hash uint64) bool { return !slices.Contains(l, hash) })
 }
 
 // Index holds every job that finished from a sequence of the log on. A copy is a

@@ -12,8 +12,9 @@ import (
 // steps is how many periods a window is cut into.
 const steps = 60
 
-// Stats sums up the window that ends now. Its steps start at multiples of their length,
-// so a step that is over reads the same from then on. The window is at least a minute.
+// Stats sums up the window that ends now, which is at least a minute. Its steps start at multiples
+// of their length, so a step that is over reads the same from then on. The window starts with its
+// first step, and so is up to one step short.
 func (v *View) Stats(now time.Time, window time.Duration) *api.Stats {
 	length, end := window.Milliseconds()/steps, now.UnixMilli()+1
 	whole := tally{start: ((end-1)/length - (steps - 1)) * length, end: end}
@@ -23,6 +24,7 @@ func (v *View) Stats(now time.Time, window time.Duration) *api.Stats {
 		parts[i].end = min(parts[i].start+length, end)
 	}
 
+	var waits, runs spans
 	stats := new(api.Stats)
 	for job := range v.upTo(v.To) {
 		switch job.Status.Value() {
@@ -33,6 +35,16 @@ func (v *View) Stats(now time.Time, window time.Duration) *api.Stats {
 		case jobs.Running:
 			stats.Running++
 		}
+		if job.Finished >= end { // by a worker's clock that is ahead of this one
+			job = &Job{Status: job.Status, Submitted: min(job.Submitted, end-1), Started: min(job.Started, end-1), Finished: end - 1}
+		}
+		if job.Finished != 0 && job.Finished < whole.start {
+			continue
+		}
+		waits.add(job.Submitted, cmp.Or(job.Started, end))
+		if job.Started != 0 {
+			runs.add(job.Started+1, cmp.Or(job.Finished, end)) // rounded up, or two jobs of one slot could seem to overlap
+		}
 		whole.add(job)
 		last := min(cmp.Or(job.Finished, end), end-1)
 		for i := max(0, job.Submitted-whole.start) / length; i < steps && parts[i].start <= last; i++ {
@@ -40,10 +52,42 @@ func (v *View) Stats(now time.Time, window time.Duration) *api.Stats {
 		}
 	}
 	stats.Window = whole.period()
-	for _, part := range parts {
-		stats.Steps = append(stats.Steps, part.period())
+	waiting, running := waits.peaks(parts), runs.peaks(parts)
+	stats.Window.PeakWaiting, stats.Window.PeakRunning = slices.Max(waiting), slices.Max(running)
+	for i, part := range parts {
+		step := part.period()
+		step.PeakWaiting, step.PeakRunning = waiting[i], running[i]
+		stats.Steps = append(stats.Steps, step)
 	}
 	return stats
+}
+
+// spans is when jobs entered a state, and when they left it.
+type spans struct{ starts, ends []int64 }
+
+func (s *spans) add(start, end int64) {
+	if start < end {
+		s.starts, s.ends = append(s.starts, start), append(s.ends, end)
+	}
+}
+
+// peaks returns the most spans that were open at one time in each part.
+func (s *spans) peaks(parts []tally) []int {
+	slices.Sort(s.starts)
+	slices.Sort(s.ends)
+	upTo := func(times []int64, t int64) int {
+		n, _ := slices.BinarySearch(times, t+1)
+		return n
+	}
+	peaks := make([]int, len(parts))
+	for i, part := range parts {
+		started := upTo(s.starts, part.start)
+		peaks[i] = started - upTo(s.ends, part.start)
+		for ; started < len(s.starts) && s.starts[started] < part.end; started++ {
+			peaks[i] = max(peaks[i], started+1-upTo(s.ends, s.starts[started]))
+		}
+	}
+	return peaks
 }
 
 // tally adds up what jobs did from start until just before end, all in milliseconds.

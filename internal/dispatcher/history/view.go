@@ -16,40 +16,65 @@ type View struct {
 	Index             // of all tenants
 	To         uint64 // that sequence
 	Tenant     string
-	Unfinished []Job // all of the tenant's, also those before From, in no order
+	Unfinished Unfinished // of all tenants, also those before From
 }
 
 // upTo yields the tenant's jobs whose Seq is at most end: the unfinished ones, and
-// then the others, latest first. It is all that reads the index, which keeps
+// then the others, each latest first. It is all that reads the index, which keeps
 // tenants apart.
 func (v *View) upTo(end uint64) iter.Seq[*Job] {
 	return func(yield func(*Job) bool) {
-		for i := range v.Unfinished {
-			if job := &v.Unfinished[i]; job.Seq <= end && !yield(job) {
-				return
-			}
+		more := true
+		visit := func(job *Job) bool {
+			more = job.Owner.Value().Tenant != v.Tenant || yield(job)
+			return more
 		}
-		for i := v.count(end+1) - 1; i >= 0; i-- {
-			if job := &v.jobs[i]; job.Owner.Value().Tenant == v.Tenant && !yield(job) {
-				return
-			}
+		v.Unfinished.bySeq.DescendLessOrEqual(&Job{Seq: end}, visit)
+		for i := v.count(end+1) - 1; i >= 0 && more; i-- {
+			visit(&v.jobs[i])
 		}
 	}
 }
 
 // Query selects jobs. The zero value selects them all.
 type Query struct {
-	Session string
-	Status  jobs.Status
-	Labels  Labels
+	Session, Sandbox string
+	Status           jobs.Status // or [api.AnyFinal]
+	Labels           Labels
+	Denied           bool
+	// A job's time is when it finished, or else when it was submitted.
+	Since, Until time.Time
 	// MaxOrigin, unless it is zero, selects the finished jobs that were submitted up to that sequence.
 	MaxOrigin uint64
 }
 
 func (q Query) matches(job *Job) bool {
-	return (q.Session == "" || q.Session == job.Owner.Value().Session) &&
-		(q.Status == "" || q.Status == job.Status.Value()) && job.Labels.include(q.Labels) &&
+	owner := job.Owner.Value()
+	return (q.Session == "" || q.Session == owner.Session) && (q.Sandbox == "" || q.Sandbox == owner.Sandbox) &&
+		HasStatus(job.Status.Value(), q.Status) && job.Labels.include(q.Labels) && (job.Denied || !q.Denied) &&
+		Within(cmp.Or(job.Finished, job.Submitted), q.Since, q.Until) &&
 		(q.MaxOrigin == 0 || job.Origin != 0 && job.Origin <= q.MaxOrigin)
+}
+
+// HasStatus reports whether a filter's status, which may be empty, selects a job's.
+func HasStatus(status, wanted jobs.Status) bool {
+	return wanted == "" || wanted == status || wanted == api.AnyFinal && status.Final()
+}
+
+// Within reports whether a time in Unix milliseconds is from since until just before until. Either may be zero.
+func Within(ms int64, since, until time.Time) bool {
+	return (since.IsZero() || ms >= since.UnixMilli()) && (until.IsZero() || ms < until.UnixMilli())
+}
+
+// Matches yields the unfinished matches, and then the others, each latest first. They are not to be changed.
+func (v *View) Matches(q Query) iter.Seq[*Job] {
+	return func(yield func(*Job) bool) {
+		for job := range v.upTo(v.To) {
+			if q.matches(job) && !yield(job) {
+				return
+			}
+		}
+	}
 }
 
 // Find returns the last n matches between two sequences, latest first. They are not to be changed.

@@ -3,18 +3,16 @@ package scheduler
 import (
 	"context"
 	"time"
-	"unique"
 
-	"github.com/mayfly-fleet/mayfly/internal/dispatcher/backlog"
 	"github.com/mayfly-fleet/mayfly/internal/dispatcher/history"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
-	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 // backfillWindow is how many sequences of the log are read back at a time.
 const backfillWindow = 32 << 10
 
-// History returns a tenant's jobs, given the first sequence that the log still has.
+// History returns a tenant's jobs, given the first sequence that the log still has. It
+// copies none of them, so that no list or page holds up scheduling.
 // Those that finished before the scheduler started are read in the background, latest
 // first, from the first call on: a dispatcher that nobody asks does not pay for that.
 func (s *Scheduler) History(tenant string, first uint64) *history.View {
@@ -24,34 +22,7 @@ func (s *Scheduler) History(tenant string, first uint64) *history.View {
 	if s.finished.From > first && !s.finished.Full() {
 		wait.Notify(s.backfillRequested)
 	}
-	view := &history.View{Index: s.finished, To: s.position, Tenant: tenant}
-	// Submissions wait for this walk, so it allocates once, and interns once for each group.
-	view.Unfinished = make([]history.Job, 0, s.backlog.Len())
-	owners := map[unique.Handle[backlog.Group]]unique.Handle[history.Owner]{}
-	for job := range s.backlog.All() {
-		owner, known := owners[job.Group]
-		if !known {
-			group := job.Group.Value()
-			owner = unique.Make(history.Owner{Tenant: group.Tenant, Session: group.Session})
-			owners[job.Group] = owner
-		}
-		if owner.Value().Tenant == tenant {
-			view.Unfinished = append(view.Unfinished, unfinished(job, owner))
-		}
-	}
-	return view
-}
-
-var queued, held, running = unique.Make(jobs.Queued), unique.Make(jobs.Held), unique.Make(jobs.Running)
-
-func unfinished(job *backlog.Job, owner unique.Handle[history.Owner]) history.Job {
-	entry := history.Job{Seq: job.Origin, Owner: owner, Status: queued, Labels: job.Labels, Submitted: job.Submitted.UnixMilli()}
-	if job.Parked {
-		entry.Status = held
-	} else if job.Holder != "" {
-		entry.Status, entry.Started = running, job.Started
-	}
-	return entry
+	return &history.View{Index: s.finished, To: s.position, Tenant: tenant, Unfinished: s.unfinished.Snapshot()}
 }
 
 // backfill extends the index backwards whenever [Scheduler.History] finds it short.

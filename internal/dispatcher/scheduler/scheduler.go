@@ -75,6 +75,7 @@ type Scheduler struct {
 	mu          sync.Mutex // guards the rest
 	backlog     *backlog.Backlog
 	finished    history.Index
+	unfinished  history.Unfinished
 	position    uint64            // the last sequence applied
 	trimmedAt   uint64            // the position at the latest trim
 	cached      map[uint64][]byte // first records, by origin
@@ -91,8 +92,9 @@ func New(cfg Config) *Scheduler {
 	cfg.ClaimTTL = cmp.Or(cfg.ClaimTTL, DefaultClaimTTL)
 	s := &Scheduler{
 		cfg: cfg, wake: make(chan struct{}, 1), ready: make(chan struct{}), backfillRequested: make(chan struct{}, 1),
-		members: newMembers(cfg.Node, cfg.ClaimTTL),
-		space:   space{held: map[joblog.Key]int64{}, lines: map[string]chan struct{}{}},
+		unfinished: history.NewUnfinished(),
+		members:    newMembers(cfg.Node, cfg.ClaimTTL),
+		space:      space{held: map[joblog.Key]int64{}, lines: map[string]chan struct{}{}},
 	}
 	s.backlog = backlog.New(s.home)
 	return s
@@ -133,7 +135,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 func (s *Scheduler) follow(ctx context.Context, from uint64, ready func()) error {
 	s.mu.Lock()
 	s.backlog, s.position, s.cached, s.cachedBytes = backlog.New(s.home), from-1, map[uint64][]byte{}, 0
-	s.finished = history.Index{From: from}
+	s.finished, s.unfinished = history.Index{From: from}, history.NewUnfinished()
 	s.updateLanes()
 	s.mu.Unlock()
 	s.measure(ctx)
@@ -182,6 +184,7 @@ func (s *Scheduler) apply(record *joblog.Record) {
 	s.mu.Lock()
 	s.position = record.Seq
 	s.space.stored(record)
+	s.unfinished.Apply(record)
 	if record.Type == audit.Finished {
 		s.finished.Append(history.Finished(record))
 	}
@@ -198,7 +201,6 @@ func (s *Scheduler) apply(record *joblog.Record) {
 		s.noteDeadline(job)
 	case job.Parked: // nothing that a worker writes sets it free
 	case record.Claims():
-		job.Started = record.AttemptStart().UnixMilli()
 		s.backlog.Place(job, job.Lane, record.Node)
 		s.uncache(job.Origin)
 	default:
@@ -221,7 +223,7 @@ func (s *Scheduler) add(record *joblog.Record) {
 	}
 	job := &backlog.Job{
 		Origin: record.Origin, ID: record.Job, Submitted: request.Time, Room: joblog.RoomFor(request),
-		Deadline: s.latestStart(request), Ordered: request.Workspace != nil, Labels: history.HashLabels(request.Labels),
+		Deadline: s.latestStart(request), Ordered: request.Workspace != nil,
 		Group: unique.Make(backlog.Group{
 			Tenant: record.Tenant, Session: record.Session, Sandbox: sandbox, Priority: request.Priority, Need: membership.NeedOf(request),
 			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,

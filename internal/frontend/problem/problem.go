@@ -31,6 +31,7 @@ var statuses = map[service.Kind]int{
 	service.TooLarge:        http.StatusRequestEntityTooLarge,
 	service.OverQuota:       http.StatusTooManyRequests,
 	service.Unavailable:     http.StatusServiceUnavailable,
+	service.Gone:            http.StatusGone,
 	service.TimedOut:        http.StatusGatewayTimeout,
 }
 

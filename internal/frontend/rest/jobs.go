@@ -45,8 +45,10 @@ func (s *server) listJobs(c *call) (*api.JobList, error) {
 	if err != nil {
 		return nil, err
 	}
-	query := c.URL.Query()
-	filter := service.JobFilter{Session: query.Get("session"), Status: jobs.Status(query.Get("status")), Labels: query["label"]}
+	filter, err := c.filter()
+	if err != nil {
+		return nil, err
+	}
 	return s.service.ListJobs(c.Context(), c.caller, filter, page)
 }
 

@@ -42,14 +42,23 @@ func schemaName(t reflect.Type, hint string) string {
 	return huma.DefaultSchemaNamer(t, hint)
 }
 
+func isEventStream(t reflect.Type) bool {
+	return t == reflect.TypeFor[*eventStream]() || t == reflect.TypeFor[*changeStream]()
+}
+
 // eventsSchema describes a stream as an array, since OpenAPI 3.1 has no other way.
-func eventsSchema(schemas huma.Registry) *huma.Schema {
+func eventsSchema(schemas huma.Registry, stream reflect.Type) *huma.Schema {
 	event := func(data any, names ...any) *huma.Schema {
 		return &huma.Schema{Type: huma.TypeObject, Required: []string{"event", "id", "data"}, Properties: map[string]*huma.Schema{
 			"event": {Type: huma.TypeString, Enum: names},
 			"id":    {Type: huma.TypeString},
 			"data":  schemas.Schema(reflect.TypeOf(data), true, ""),
 		}}
+	}
+	if stream == reflect.TypeFor[*changeStream]() {
+		return &huma.Schema{Type: huma.TypeArray, Description: "Server-sent events, without end.", Items: &huma.Schema{OneOf: []*huma.Schema{
+			event(api.JobSummary{}, api.EventJob), event(jobs.Result{}, api.EventResult), event(map[string]string{}, api.EventCaughtUp),
+		}}}
 	}
 	return &huma.Schema{Type: huma.TypeArray, Description: "Server-sent events. The result is the last.", Items: &huma.Schema{OneOf: []*huma.Schema{
 		event(api.Progress{}, api.EventStatus), event(api.Output{}, api.EventStdout, api.EventStderr), event(jobs.Result{}, api.EventResult),
@@ -58,8 +67,8 @@ func eventsSchema(schemas huma.Registry) *huma.Schema {
 
 func (r route) operation(schemas huma.Registry) *huma.Operation {
 	content := func(mediaType string, t reflect.Type) map[string]*huma.MediaType {
-		if t == reflect.TypeFor[*eventStream]() {
-			return map[string]*huma.MediaType{"text/event-stream": {Schema: eventsSchema(schemas)}}
+		if isEventStream(t) {
+			return map[string]*huma.MediaType{"text/event-stream": {Schema: eventsSchema(schemas, t)}}
 		}
 		if t == reflect.TypeFor[*batchStream]() {
 			t = reflect.TypeFor[[]api.BatchAnswer]()
@@ -91,8 +100,10 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	if r.in == reflect.TypeFor[jobs.Job]() {
 		op.Responses["202"] = &huma.Response{Description: "Stored, and not final yet", Content: content("application/json", r.out)}
 	}
-	if r.out == reflect.TypeFor[*eventStream]() {
+	if isEventStream(r.out) {
 		op.Parameters = append(op.Parameters, &huma.Param{Name: "Last-Event-ID", In: "header", Description: "Go on after this event.", Schema: text})
+	}
+	if r.out == reflect.TypeFor[*eventStream]() {
 		op.Responses["204"] = &huma.Response{Description: "Last-Event-ID is that of the result"}
 	}
 	if r.trainer {

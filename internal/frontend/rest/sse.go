@@ -122,12 +122,9 @@ func (e *eventStream) write(size int64, put func(io.Writer) error) {
 	e.err = flushBy(e.call.writer, deadline, put)
 }
 
-// writeEvent relies on JSON having no line break of its own.
 func writeEvent(w io.Writer, event service.Event) error {
 	var data any
 	switch event.Type {
-	case service.KeepAlive:
-		return writeText(w, ": keep-alive\n\n")
 	case api.EventStatus:
 		data = event.Progress
 	case api.EventStdout, api.EventStderr:
@@ -135,7 +132,15 @@ func writeEvent(w io.Writer, event service.Event) error {
 	case api.EventResult:
 		data = event.Result
 	}
-	if _, err := fmt.Fprintf(w, "event: %s\nid: %s\ndata: ", event.Type, eventID(event.At)); err != nil {
+	return writeNamed(w, event.Type, eventID(event.At), data)
+}
+
+// writeNamed relies on JSON having no line break of its own.
+func writeNamed(w io.Writer, name api.EventType, id string, data any) error {
+	if name == service.KeepAlive {
+		return writeText(w, ": keep-alive\n\n")
+	}
+	if _, err := fmt.Fprintf(w, "event: %s\nid: %s\ndata: ", name, id); err != nil {
 		return err
 	}
 	if err := writeJSON(w, data); err != nil {

@@ -16,12 +16,6 @@ import (
 // allocate room for a million.
 const readAhead = 256
 
-// mark is a sequence of the log, and a time by which it had been stored.
-type mark struct {
-	seq uint64
-	by  time.Time
-}
-
 // Follow calls visit with every record from a sequence on, in order, until ctx
 // ends. It calls caughtUp once, after the records that were there when it began.
 // A corrupt record is logged and passed over. It stops at a submission in
@@ -40,12 +34,12 @@ func (l *Log) Follow(ctx context.Context, from uint64, visit func(*Record), caug
 	}
 	seen, err := l.markBefore(ctx, from)
 	for err == nil {
-		err = l.follow(ctx, seen, func(at mark, record *Record) {
+		err = l.follow(ctx, seen, func(at Mark, record *Record) {
 			seen = at
 			if record != nil {
 				visit(record)
 			}
-			if at.seq >= end {
+			if at.Seq >= end {
 				caughtUp()
 			}
 		})
@@ -53,41 +47,41 @@ func (l *Log) Follow(ctx context.Context, from uint64, visit func(*Record), caug
 			return nil //nolint:nilerr // it was told to stop
 		}
 		if !errors.Is(err, store.ErrRewound) && !errors.Is(err, store.ErrNewerFormat) && !errors.Is(err, nats.ErrConnectionClosed) {
-			l.conn.Logger.Warn("resuming the log", "after", seen.seq, "error", err)
+			l.conn.Logger.Warn("resuming the log", "after", seen.Seq, "error", err)
 			err = nil
 		}
 	}
 	return err
 }
 
-func (l *Log) markBefore(ctx context.Context, seq uint64) (mark, error) {
+func (l *Log) markBefore(ctx context.Context, seq uint64) (Mark, error) {
 	if seq <= 1 {
-		return mark{}, nil
+		return Mark{}, nil
 	}
 	msg, err := l.stream.At(ctx, seq-1)
 	if errors.Is(err, store.ErrNotFound) { // pruned
-		return mark{seq: seq - 1}, nil
+		return Mark{Seq: seq - 1}, nil
 	} else if err != nil {
-		return mark{}, err
+		return Mark{}, err
 	}
-	return mark{seq - 1, msg.Time}, nil
+	return Mark{seq - 1, msg.Time}, nil
 }
 
 // stillHas returns [store.ErrRewound] if the log ends before m, or has stored something
 // else there since.
-func (l *Log) stillHas(ctx context.Context, m mark) error {
-	if m.seq == 0 {
+func (l *Log) stillHas(ctx context.Context, m Mark) error {
+	if m.Seq == 0 {
 		return nil
 	}
-	msg, err := l.stream.At(ctx, m.seq)
-	if err == nil && msg.Time.After(m.by) {
+	msg, err := l.stream.At(ctx, m.Seq)
+	if err == nil && msg.Time.After(m.By) {
 		return store.ErrRewound
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
 	return store.Retry(ctx, "check the log", func(ctx context.Context) error {
 		storage, err := l.Storage(ctx)
-		if err == nil && storage.Last < m.seq {
+		if err == nil && storage.Last < m.Seq {
 			return store.ErrRewound
 		}
 		return err
@@ -96,8 +90,8 @@ func (l *Log) stillHas(ctx context.Context, m mark) error {
 
 // follow reads through one consumer until it fails, skips a message, or loses
 // its server.
-func (l *Log) follow(ctx context.Context, after mark, visit func(mark, *Record)) error {
-	consumer, done, err := l.reader(ctx, store.JobPrefix+">", after.seq+1)
+func (l *Log) follow(ctx context.Context, after Mark, visit func(Mark, *Record)) error {
+	consumer, done, err := l.reader(ctx, store.JobPrefix+">", after.Seq+1)
 	if err != nil {
 		return err
 	}
@@ -122,6 +116,6 @@ func (l *Log) follow(ctx context.Context, after mark, visit func(mark, *Record))
 		if err != nil {
 			return err
 		}
-		visit(mark{meta.Sequence.Stream, meta.Timestamp}, record)
+		visit(Mark{meta.Sequence.Stream, meta.Timestamp}, record)
 	}
 }

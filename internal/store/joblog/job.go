@@ -251,6 +251,10 @@ func (j *Job) append(ctx context.Context, event audit.Event, data *pendingPayloa
 		return store.ErrSuperseded
 	}
 	event.Time, event.Tenant, event.Session, event.Job = time.Now().UTC(), before.Tenant, before.Session, before.Job
+	event.Denials = before.Denials
+	if event.Call != nil && event.Call.Decision == jobs.Denied {
+		event.Denials++
+	}
 	record, err := j.log.append(ctx, before, event, data)
 	if record != nil {
 		j.Last = record

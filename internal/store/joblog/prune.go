@@ -131,7 +131,7 @@ func (l *Log) Checkpoint(ctx context.Context) (uint64, error) {
 	var seq uint64
 	saved, err := l.conn.Stream(store.StateStream).Get(ctx, store.CheckpointSubject, &seq)
 	if err == nil && seq > 1 {
-		err = l.stillHas(ctx, mark{seq - 1, saved.Time})
+		err = l.stillHas(ctx, Mark{seq - 1, saved.Time})
 	}
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrRewound) {
 		return 1, nil
