@@ -60,8 +60,8 @@ test-all: export MAYFLY_TEST_ALL = 1
 test-all: test test-cgroup2 ## Both, with the full matrix and a check of the private engine
 	@$(TEST_ENGINE); scripts/check-engine.sh
 
-chaos: test-images ## Run 1,000 jobs through a fleet under faults; SEED=N repeats a schedule
-	@$(TEST_ENGINE); set -x; MAYFLY_TEST_ALL=1 MAYFLY_TEST_SEED=$(SEED) go test -count=1 -timeout=30m -run '^TestChaos$$' -v ./integration
+chaos: test-images ## Run 1,000 jobs, and live sandboxes, through a fleet under faults; SEED=N repeats a schedule
+	@$(TEST_ENGINE); set -x; MAYFLY_TEST_ALL=1 MAYFLY_TEST_SEED=$(SEED) go test -count=1 -timeout=30m -run '^TestChaos' -v ./integration
 
 ifneq ($(filter gvisor native,$(BACKEND)),)
 bench: build

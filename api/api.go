@@ -37,7 +37,7 @@ type Trail struct {
 // Session is the standing of a session's quota.
 type Session struct {
 	ID          string           `json:"id"`
-	Quota       map[string]Meter `json:"quota" doc:"By budget: jobs, jobs_per_minute, cpu_ms and concurrent."`
+	Quota       map[string]Meter `json:"quota" doc:"By budget: jobs, jobs_per_minute, cpu_ms and concurrent; and sandboxes and sandbox_memory_mb, if there is a quota or a use."`
 	TenantQuota map[string]Meter `json:"tenant_quota" doc:"The same for all sessions of the tenant together."`
 }
 

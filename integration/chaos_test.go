@@ -24,13 +24,8 @@ import (
 // the promise. The seed fixes the jobs and the order of the faults, and not their
 // timing.
 func TestChaos(t *testing.T) {
-	seed, least := uint64(rand.Uint32()), int64(tier.Size(t, 50, 1000))
-	if text := os.Getenv("MAYFLY_TEST_SEED"); text != "" {
-		seed = must.Get(strconv.ParseUint(text, 10, 64))
-	}
-	t.Logf("seed %d; repeat it with `make chaos SEED=%[1]d`", seed)
-	c := newChaos(t, seed)
-
+	least := int64(tier.Size(t, 50, 1000))
+	c := newChaos(t, chaosSeed(t), "--languages=python", "--warm=2")
 	ctx, abort := context.WithCancel(t.Context())
 	var callers sync.WaitGroup
 	defer callers.Wait()
@@ -54,6 +49,15 @@ func TestChaos(t *testing.T) {
 	c.checkNothingIsLeft()
 }
 
+func chaosSeed(t *testing.T) uint64 {
+	seed := uint64(rand.Uint32())
+	if text := os.Getenv("MAYFLY_TEST_SEED"); text != "" {
+		seed = must.Get(strconv.ParseUint(text, 10, 64))
+	}
+	t.Logf("seed %d; repeat it with `make chaos SEED=%[1]d`", seed)
+	return seed
+}
+
 // chaos is three workers, two dispatchers, three NATS servers and Redis, with the
 // load that they are under. Only the test's goroutine inflicts faults.
 type chaos struct {
@@ -65,6 +69,7 @@ type chaos struct {
 	js      jetstream.JetStream
 
 	workers     [3]*node
+	workerFlags []string
 	links       [3]*testenv.Proxy // each worker's way to NATS
 	dispatchers [2]atomic.Pointer[node]
 	leader      int        // the dispatcher that has run longest
@@ -77,8 +82,9 @@ type chaos struct {
 	accepted         []*chaosJob
 }
 
-func newChaos(t *testing.T, seed uint64) *chaos {
+func newChaos(t *testing.T, seed uint64, workerFlags ...string) *chaos {
 	c := &chaos{fleet: &fleet{t: t, redis: testenv.Redis(t)}, seed: seed, dice: rand.New(rand.NewPCG(seed, 0)), cluster: testenv.NATSCluster(t, 3)}
+	c.workerFlags = workerFlags
 	var addrs []string
 	for _, server := range c.cluster {
 		addrs = append(addrs, server.Addr)
@@ -105,7 +111,7 @@ func (c *chaos) startDispatcher(i int) {
 }
 
 func (c *chaos) startWorker(i int) {
-	c.workers[i] = c.worker("--nats="+c.links[i].Addr, "--languages=python", "--slots=2", "--warm=2")
+	c.workers[i] = c.worker(append([]string{"--nats=" + c.links[i].Addr, "--slots=2"}, c.workerFlags...)...)
 	c.everyone = append(c.everyone, c.workers[i].process)
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/base32"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -218,27 +219,24 @@ func (s *Service) withinQuota(c Caller, box *sandboxes.Sandbox, count int, befor
 		if quota.Sandboxes == 0 && quota.SandboxMemoryMB == 0 {
 			continue
 		}
-		n, memoryMB := s.sandboxUse(c.tenant, func(other *sandboxes.Sandbox) bool {
-			return (before == 0 || other.Origin < before) && (scope == ratelimit.OfTenant || other.Session == box.Session)
+		others := slices.DeleteFunc(s.cfg.Scheduler.Sandboxes().OpenOf(c.tenant), func(other *sandboxes.Sandbox) bool {
+			return before != 0 && other.Origin >= before || scope == ratelimit.OfSession && other.Session != box.Session
 		})
 		switch {
-		case quota.Sandboxes > 0 && n+int64(count) > quota.Sandboxes:
+		case quota.Sandboxes > 0 && int64(len(others)+count) > quota.Sandboxes:
 			return overSandboxQuota(scope, ratelimit.Sandboxes, quota.Sandboxes)
-		case quota.SandboxMemoryMB > 0 && memoryMB+int64(count)*box.Spec.Limits.MemoryMB > quota.SandboxMemoryMB:
+		case quota.SandboxMemoryMB > 0 && memoryOf(others)+int64(count)*box.Spec.Limits.MemoryMB > quota.SandboxMemoryMB:
 			return overSandboxQuota(scope, ratelimit.SandboxMemoryMB, quota.SandboxMemoryMB)
 		}
 	}
 	return nil
 }
 
-// sandboxUse sums up those of a tenant's sandboxes that count selects, and that have not ended.
-func (s *Service) sandboxUse(tenant string, count func(*sandboxes.Sandbox) bool) (n, memoryMB int64) {
-	for _, box := range s.cfg.Scheduler.Sandboxes().Of(tenant, count) {
-		if box.State != jobs.SandboxEnded {
-			n, memoryMB = n+1, memoryMB+box.Spec.Limits.MemoryMB
-		}
+func memoryOf(boxes []*sandboxes.Sandbox) (memoryMB int64) {
+	for _, box := range boxes {
+		memoryMB += box.Spec.Limits.MemoryMB
 	}
-	return n, memoryMB
+	return memoryMB
 }
 
 func overSandboxQuota(scope ratelimit.Scope, budget ratelimit.Budget, limit int64) error {

@@ -1,11 +1,14 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
+	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 )
@@ -28,16 +31,38 @@ func (s *Service) usage(ctx context.Context, c Caller, id string) (*api.Session,
 	if session.Used.Jobs == 0 { // show what its first job would get
 		session.Quota = c.rules.Policies[c.defaultPolicy()].Quota
 	}
-	return &api.Session{ID: id, Quota: meters(session.Quota, session.Used), TenantQuota: meters(c.settings.Quota, session.TenantUsed)}, nil
+	standing := &api.Session{ID: id, Quota: meters(session.Quota, session.Used), TenantQuota: meters(c.settings.Quota, session.TenantUsed)}
+	s.meterSandboxes(c, standing)
+	return standing, nil
+}
+
+// meterSandboxes adds the budgets of live sandboxes, where there is a quota or a use. The
+// session's are those of its newest sandbox's policy.
+func (s *Service) meterSandboxes(c Caller, standing *api.Session) {
+	add := func(meters map[string]api.Meter, quota ratelimit.Quota, boxes []*sandboxes.Sandbox) {
+		if len(boxes) > 0 || quota.Sandboxes > 0 || quota.SandboxMemoryMB > 0 {
+			meters[string(ratelimit.Sandboxes)] = meter(quota.Sandboxes, int64(len(boxes)))
+			meters[string(ratelimit.SandboxMemoryMB)] = meter(quota.SandboxMemoryMB, memoryOf(boxes))
+		}
+	}
+	boxes := s.cfg.Scheduler.Sandboxes().OpenOf(c.tenant)
+	add(standing.TenantQuota, c.settings.Quota, boxes)
+	boxes = slices.DeleteFunc(boxes, func(box *sandboxes.Sandbox) bool { return box.Session != standing.ID })
+	name := c.defaultPolicy()
+	if len(boxes) > 0 {
+		name = slices.MaxFunc(boxes, func(a, b *sandboxes.Sandbox) int { return cmp.Compare(a.Origin, b.Origin) }).Spec.Policy
+	}
+	add(standing.Quota, c.rules.Policies[name].Quota, boxes)
+}
+
+func meter(limit, used int64) api.Meter {
+	if limit == 0 {
+		return api.Meter{Used: used}
+	}
+	return api.Meter{Used: used, Limit: &limit, Left: new(max(0, limit-used))}
 }
 
 func meters(quota ratelimit.Quota, used ratelimit.Usage) map[string]api.Meter {
-	meter := func(limit, used int64) api.Meter {
-		if limit == 0 {
-			return api.Meter{Used: used}
-		}
-		return api.Meter{Used: used, Limit: &limit, Left: new(max(0, limit-used))}
-	}
 	return map[string]api.Meter{
 		string(ratelimit.Jobs):          meter(quota.Jobs, used.Jobs),
 		string(ratelimit.JobsPerMinute): meter(quota.JobsPerMinute, used.JobsPerMinute),

@@ -225,6 +225,11 @@ func (v *View) Of(tenant string, match func(*Sandbox) bool) (found []*Sandbox) {
 	return found
 }
 
+// OpenOf returns those of a tenant's sandboxes that have not ended, in no order.
+func (v *View) OpenOf(tenant string) []*Sandbox {
+	return v.Of(tenant, func(box *Sandbox) bool { return box.State != jobs.SandboxEnded })
+}
+
 // Forget drops the sandboxes that ended before a time.
 func (v *View) Forget(before time.Time) {
 	v.mu.Lock()
