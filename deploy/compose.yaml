@@ -101,7 +101,7 @@ services:
       - ${MAYFLY_SECRETS:-./secrets}/worker:/etc/mayfly:ro
     depends_on:
       dispatcher: {condition: service_healthy}
-    stop_grace_period: 45s # the drain, and removing the sandboxes
+    stop_grace_period: 10m # the drain, and storing its live sandboxes
     healthcheck:
       <<: *health
       start_period: 10m # the first start unpacks the images

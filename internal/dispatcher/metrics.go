@@ -111,6 +111,7 @@ var (
 	workersGauge = prometheus.NewDesc("mayfly_workers", "Live workers.", []string{"state"}, nil)
 	slotsGauge   = prometheus.NewDesc("mayfly_slots", "Slots of ready workers.", nil, nil)
 	warmGauge    = prometheus.NewDesc("mayfly_warm_sandboxes", "Sandboxes that are ready.", nil, nil)
+	liveGauge    = prometheus.NewDesc("mayfly_live_sandboxes", "Live sandboxes that have not ended.", []string{"state"}, nil)
 	storageGauge = prometheus.NewDesc("mayfly_storage_bytes", "The job store: used, reserved for results, and the limit of both.", []string{"kind"}, nil)
 	leaderGauge  = prometheus.NewDesc("mayfly_leader", "1 on the dispatcher that releases jobs.", nil, nil)
 )
@@ -152,6 +153,14 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	set(slotsGauge, float64(slots))
 	set(warmGauge, float64(warm))
+
+	live := map[jobs.SandboxState]float64{jobs.SandboxRunning: 0, jobs.SandboxPaused: 0, jobs.SandboxLost: 0}
+	for _, box := range g.view.Sandboxes().Open() {
+		live[box.State]++
+	}
+	for state, count := range live {
+		set(liveGauge, count, string(state))
+	}
 
 	space := g.view.Space()
 	set(storageGauge, float64(space.Used), "used")

@@ -119,9 +119,6 @@ func (c *Conn) Attach(ctx context.Context) error {
 		}
 		err := Retry(ctx, "open stream "+name, func(ctx context.Context) (err error) {
 			stream.attached, err = stream.handle(ctx)
-			if name == SandboxStream && errors.Is(err, jetstream.ErrStreamNotFound) {
-				return nil // workers can be upgraded before the dispatchers that create it
-			}
 			return err
 		})
 		if err != nil {
