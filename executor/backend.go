@@ -63,6 +63,8 @@ type Node struct {
 	// HeadStart is how long a job has the CPU to itself before its sandbox is
 	// replaced: about as long as a short job and its result take.
 	HeadStart time.Duration
+	// Records says that its sandboxes are [Observable].
+	Records bool
 	// Unenforced names the limits, such as "memory_mb", that the node cannot hold a
 	// program to. It is empty unless the operator has accepted that.
 	Unenforced []string
@@ -79,6 +81,8 @@ type Shape struct {
 	// Proxied gives the sandbox [ProxyAddress] and [TrustFile].
 	Proxied bool
 	Mounts  jobs.Mounts
+	// Recorded has the kernel report what programs do, on a node that [Node.Records].
+	Recorded bool
 	// These say what the sandbox will run, for a backend that gets a program ready ahead:
 	// an interactive command, and one whose first arguments are [CheckerArgs].
 	Interactive, Judging bool

@@ -45,7 +45,7 @@ func (r *run) checkExternalKill(ctx context.Context, key poolKey, cmd Command, o
 	}
 	return r.confirmKill(ending, cmd.Proxy != nil, func() (bool, error) {
 		check := *r
-		check.box, check.result, cmd.Tap = nil, new(*r.result), nil
+		check.box, check.unwatch, check.result, cmd.Tap = nil, nil, new(*r.result), nil
 		defer check.releaseSandbox()
 		if err := check.acquireSandbox(ctx, key); err != nil {
 			return false, err

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -32,10 +33,12 @@ type ActivityFeed struct {
 
 	mu        sync.Mutex // held while reports are read and shown
 	partial   []byte
+	fallback  Observer
 	observers map[activity.Label]Observer
 }
 
-// NewActivityFeed returns a feed and the end of its pipe that the kernel writes to.
+// NewActivityFeed returns a feed and the end of its pipe that the kernel writes to. Reports
+// wait in the pipe until [ActivityFeed.Start].
 func NewActivityFeed() (*ActivityFeed, *os.File, error) {
 	pipe, theirs, err := os.Pipe()
 	if err != nil {
@@ -43,8 +46,31 @@ func NewActivityFeed() (*ActivityFeed, *os.File, error) {
 	}
 	f := &ActivityFeed{pipe: pipe, observers: map[activity.Label]Observer{}}
 	f.raw, _ = pipe.SyscallConn() // it fails only for a nil file
-	f.reader.Go(f.follow)
 	return f, theirs, nil
+}
+
+// Check returns an error unless a kernel that has booted observes. It comes before Start.
+func (f *ActivityFeed) Check() (err error) {
+	var first [1]unix.PollFd
+	controlErr := f.raw.Control(func(fd uintptr) {
+		first[0] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll(first[:], 0)
+		}
+	})
+	if first[0].Revents&unix.POLLIN == 0 {
+		return cmp.Or(controlErr, err, errors.New("the kernel does not report activity; install mayfly-gvisor from the worker's own build"))
+	}
+	return nil
+}
+
+// Start shows an observer, which may be nil, all reports so far and those to come, unless
+// [ActivityFeed.Watch] has given them another.
+func (f *ActivityFeed) Start(observer Observer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.fallback = observer
+	f.reader.Go(f.follow)
 }
 
 // follow reads until the kernel ends, or the feed is closed. A kernel whose pipe has no
@@ -97,9 +123,9 @@ func (f *ActivityFeed) show(data []byte) []byte {
 		data = rest
 		observer, watched := f.observers[report.Label]
 		if !watched {
-			observer = f.observers[0]
+			observer = f.fallback
 		}
-		if observer != nil {
+		if observer != nil && report.Kind != "" {
 			observer(jobs.Activity{
 				Kind: jobs.ActivityKind(report.Kind), Target: report.Target, Command: report.Command, Via: report.Via, Error: errorName(report.Errno),
 			})
@@ -120,7 +146,6 @@ func (f *ActivityFeed) Sync() {
 }
 
 // Watch shows an observer what the processes with a label do from now until stop is called.
-// Label zero stands for all that have no observer of their own.
 func (f *ActivityFeed) Watch(label activity.Label, observer Observer) (stop func()) {
 	f.Sync()
 	f.mu.Lock()

@@ -27,7 +27,7 @@ func (e *Executor) Run(ctx context.Context, job *jobs.Job) (*jobs.Result, error)
 }
 
 // RunOptions are the inputs and hooks of a run that are no part of the job. A compiler
-// gets only Workspace and Monitor.
+// gets only Workspace, Monitor and Observer.
 type RunOptions struct {
 	Proxy     Proxy
 	Workspace *Workspace // nil unless the job has its session's files
@@ -38,6 +38,8 @@ type RunOptions struct {
 	CaseTap Tap
 	// Monitor, if set, follows the compiler and the program, and can bound their CPU time.
 	Monitor Monitor
+	// Observer, if set, is shown what the compiler and the program do, and not their checker.
+	Observer Observer
 	// Repeatable says that the caller will run the job once more after [ErrKilled]. A job
 	// with a proxy then gets that error for any kill that may have come from outside.
 	Repeatable bool
@@ -100,12 +102,13 @@ type run struct {
 
 	selfInflicted []string // see checkExternalKill
 
-	given  []File    // the job's own files
-	files  []File    // what a step finds, beside its session's files
-	placed placement // of the program's steps
-	plots  bool      // whether files has the plot hook
-	box    *lease    // that of the latest step, if it may yet be used
-	key    poolKey   // of box
+	given   []File    // the job's own files
+	files   []File    // what a step finds, beside its session's files
+	placed  placement // of the program's steps
+	plots   bool      // whether files has the plot hook
+	box     *lease    // that of the latest step, if it may yet be used
+	key     poolKey   // of box
+	unwatch func()    // ends the observer's view of box, if it has one
 
 	checker  *checker  // nil unless the job has one, or an interactor
 	progress *Progress // the latest that the monitor was given, by this run or its checker's
@@ -113,6 +116,9 @@ type run struct {
 
 // do admits the job and takes its steps, which stop when the executor does.
 func (r *run) do(ctx context.Context) error {
+	if (r.job.Record || r.opts.Observer != nil) && (!r.node.Records || r.opts.Observer == nil) {
+		return fmt.Errorf("the job's activity cannot be recorded on the %s backend, or without an observer", r.node.Backend)
+	}
 	lang, release, err := r.languageFor(ctx, r.job)
 	if err != nil {
 		return r.failTests(err)

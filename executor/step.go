@@ -3,6 +3,8 @@ package executor
 import (
 	"context"
 	"fmt"
+
+	"github.com/mayfly-fleet/mayfly/executor/activity"
 )
 
 // This file finds each step of a run its sandbox.
@@ -51,7 +53,7 @@ func (r *run) stepUnpooled(ctx context.Context, key poolKey, cmd Command) (out O
 
 // acquireSandbox gets a sandbox ready for a step.
 func (r *run) acquireSandbox(ctx context.Context, key poolKey) error {
-	key.session = r.session
+	key.session, key.shape.Recorded = r.session, r.opts.Observer != nil
 	if r.reuse(ctx, key) {
 		return nil
 	}
@@ -66,6 +68,9 @@ func (r *run) acquireSandbox(ctx context.Context, key poolKey) error {
 		}
 		r.box, r.key = box, key
 		r.recordSandbox(box)
+		if key.shape.Recorded {
+			r.unwatch = box.Sandbox.(Observable).Activity().Watch(activity.NoLabel, r.opts.Observer)
+		}
 		if err = r.putFiles(ctx, box); err == nil {
 			return nil
 		}
@@ -97,6 +102,10 @@ func (r *run) releaseSandboxes() {
 
 // releaseSandbox gives up the sandbox, if there is one.
 func (r *run) releaseSandbox() {
+	if r.unwatch != nil {
+		r.unwatch()
+		r.unwatch = nil
+	}
 	if r.box != nil {
 		r.box.release()
 		r.box = nil

@@ -30,6 +30,9 @@ func main() {
 }
 
 func run() (err error) {
+	if err := observeIfAsked(os.Args); err != nil {
+		return fmt.Errorf("observe programs: %w", err)
+	}
 	if len(os.Args) > 1 {
 		switch os.Args[1] {
 		case control.LiveCommand:

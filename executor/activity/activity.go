@@ -1,6 +1,7 @@
 // Package activity is the protocol in which a gVisor kernel reports what its programs do.
 // The kernel writes each report to a pipe of the host's before the program's call returns,
-// and waits while that is full, so none is lost. No program can reach the pipe.
+// and waits while that is full, so none is lost. No program can reach the pipe. The first
+// reports are empty, and show that the kernel observes.
 package activity
 
 import (
@@ -21,8 +22,11 @@ const FD = 200
 // other than its PID 1. It never observes its own PID 1, the guest.
 type Label uint32
 
-// MinLabel is the least that a process can be given. Zero stands for none.
-const MinLabel Label = 2
+// A process can be given any label from MinLabel on.
+const (
+	NoLabel  Label = 0
+	MinLabel Label = 2
+)
 
 // SetLabel is an option of prctl that gives a label, the second argument, to the process whose
 // pid is the third, or to the calling thread if that is zero. An observed process may not use it.

@@ -128,7 +128,7 @@ func New(_ context.Context, cfg Config) (b *Backend, err error) {
 	if len(unenforced) > 0 && !cfg.AcceptUnenforced {
 		return nil, errors.Join(&executor.UnenforcedError{Limits: unenforced, Cause: why}, b.cgroups.Close())
 	}
-	b.node = executor.Node{Backend: "gvisor", OverheadMB: overheadMB, HeadStart: headStart, Unenforced: unenforced}
+	b.node = executor.Node{Backend: "gvisor", OverheadMB: overheadMB, HeadStart: headStart, Unenforced: unenforced, Records: true}
 	b.node.CPUs, b.node.MemoryMB = b.cgroups.Capacity()
 	b.store = toolchain.New(toolchain.Config{
 		Roots: rootfs.Config{CacheDir: cfg.ImageCache, Engine: cfg.Images}, GuestPath: b.guest.Path, Logger: cfg.Logger, Backend: b, Serve: b.serve,

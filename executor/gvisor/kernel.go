@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/activity"
 	"github.com/mayfly-fleet/mayfly/executor/internal/cgroup"
 	"github.com/mayfly-fleet/mayfly/executor/internal/jail"
 	"github.com/mayfly-fleet/mayfly/executor/internal/link"
@@ -32,10 +34,11 @@ const (
 // kernel is gVisor as the host sees it: the runtime, and below that the kernel proper, its
 // file server, and a process for each address space. It is a [link.Inspector].
 type kernel struct {
-	id      string
-	group   *cgroup.Group
-	runtime *jail.Process
-	memory  int64 // the cgroup's limit
+	id       string
+	group    *cgroup.Group
+	runtime  *jail.Process
+	activity *executor.ActivityFeed // nil unless it records
+	memory   int64                  // the cgroup's limit
 }
 
 // boot starts a kernel, and returns its first sandbox. After an error nothing is left over.
@@ -68,6 +71,13 @@ func (s *sandbox) boot(ctx context.Context, p platform, lang *language, shape ex
 	if k.group, err = b.cgroups.New(k.id, limits); err != nil {
 		return err
 	}
+	if shape.Recorded {
+		theirs, err := k.observe(&plan)
+		if err != nil {
+			return err
+		}
+		defer theirs.Close()
+	}
 	var pipe io.ReadWriteCloser
 	if k.runtime, pipe, err = plan.Start(b.guest.Path, k.group.JoinFDs()); err != nil {
 		return userns.Explain(fmt.Errorf("make a user namespace: %w", err))
@@ -80,15 +90,38 @@ func (s *sandbox) boot(ctx context.Context, p platform, lang *language, shape ex
 		return err
 	}
 	s.Conn.Host = s
+	if shape.Recorded {
+		if err := k.activity.Check(); err != nil {
+			return err
+		}
+		k.activity.Start(nil) // between jobs, only a runtime that is started ahead does anything
+	}
 	if shape.CPUs < 1 {
 		return k.group.SetCPUs(shape.CPUs)
 	}
 	return nil
 }
 
+// Activity implements [executor.Observable].
+func (k *kernel) Activity() *executor.ActivityFeed { return k.activity }
+
+// observe has the kernel of a plan report its programs' activity. The caller closes the
+// kernel's end of the pipe once that has started.
+func (k *kernel) observe(plan *jail.Kernel) (theirs *os.File, err error) {
+	if k.activity, theirs, err = executor.NewActivityFeed(); err != nil {
+		return nil, err
+	}
+	if plan.Descriptors == nil {
+		plan.Descriptors = map[int]*os.File{}
+	}
+	plan.Descriptors[activity.FD] = theirs
+	return theirs, nil
+}
+
 // stop kills the kernel, which holds nothing that needs to be shut down. The runtime then
 // reaps its processes and ends, so that none is left to a PID 1 that may not reap.
 func (k *kernel) stop(ctx context.Context) error {
+	defer k.activity.Close()
 	if k.runtime != nil {
 		k.runtime.KillChildren()
 		if err := k.runtime.Stop(ctx); err != nil {

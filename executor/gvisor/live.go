@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 
 	"github.com/mayfly-fleet/mayfly/executor"
+	"github.com/mayfly-fleet/mayfly/executor/activity"
 	"github.com/mayfly-fleet/mayfly/executor/gvisor/control"
 	"github.com/mayfly-fleet/mayfly/executor/internal/sandboxenv"
 	"github.com/mayfly-fleet/mayfly/executor/internal/userns"
@@ -114,6 +115,11 @@ func (k *liveKernel) boot(ctx context.Context, shape executor.Shape, checkpoint 
 	}
 	plan.Descriptors = maps.Clone(given)
 	plan.Descriptors[control.ProgramFD] = k.guest
+	if shape.Recorded {
+		if given[activity.FD], err = k.observe(&plan); err != nil {
+			return err
+		}
+	}
 	if k.runtime, k.pipe, err = plan.Start(b.guest.Path, k.group.JoinFDs()); err != nil {
 		return userns.Explain(fmt.Errorf("make a user namespace: %w", err))
 	}
@@ -121,7 +127,10 @@ func (k *liveKernel) boot(ctx context.Context, shape executor.Shape, checkpoint 
 	if _, err := k.control.await(ctx, 0); err != nil {
 		return fmt.Errorf("boot gVisor: %w", k.explain(ctx, err))
 	}
-	return k.group.SetCPUs(shape.CPUs)
+	if shape.Recorded {
+		err = k.activity.Check()
+	}
+	return cmp.Or(err, k.group.SetCPUs(shape.CPUs))
 }
 
 func closeAll(files map[int]*os.File) {

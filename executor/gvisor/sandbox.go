@@ -46,13 +46,17 @@ type sandbox struct {
 }
 
 var (
-	_ executor.Clearer  = (*sandbox)(nil)
-	_ executor.Launcher = (*sandbox)(nil)
-	_ executor.Renewer  = (*sandbox)(nil)
+	_ executor.Clearer    = (*sandbox)(nil)
+	_ executor.Launcher   = (*sandbox)(nil)
+	_ executor.Observable = (*sandbox)(nil)
+	_ executor.Renewer    = (*sandbox)(nil)
 )
 
 func (s *sandbox) ID() string     { return s.id }
 func (s *sandbox) Kernel() string { return s.kernel.id }
+
+// Activity implements [executor.Observable].
+func (s *sandbox) Activity() *executor.ActivityFeed { return s.kernel.Activity() }
 
 // KeptMB implements [executor.Renewer].
 func (s *sandbox) KeptMB() int64 {

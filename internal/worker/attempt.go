@@ -114,8 +114,8 @@ func (d *delivery) execute(ctx context.Context, job *joblog.Job) (*jobs.Result, 
 	result, err := d.inWorkspace(ctx, job, resolved, func(resolved jobs.Resolved, workspace *executor.Workspace) (result *jobs.Result, err error) {
 		opts.Workspace = workspace
 		began := time.Now()
-		result, err = d.proxied(ctx, job, mocks, span, func(proxy executor.Proxy) (*jobs.Result, error) {
-			opts.Proxy = proxy
+		result, err = d.supervised(ctx, job, mocks, span, func(proxy executor.Proxy, observer executor.Observer) (*jobs.Result, error) {
+			opts.Proxy, opts.Observer = proxy, observer
 			return d.cfg.Runner.RunWith(ctx, resolved, opts)
 		})
 		if err == nil && outOfWallTime(result, program) && d.stalls.stalledSince(began) {
@@ -220,6 +220,8 @@ func (d *delivery) record(job *joblog.Job, result *jobs.Result, runErr error) er
 		return job.Fault(ctx, "worker "+d.cfg.Name+" had too little CPU for the program", progress)
 	case errors.Is(runErr, errWorkspace):
 		return job.Fault(ctx, "worker "+d.cfg.Name+" could not read or save the session's workspace; its log has the cause", progress)
+	case errors.Is(runErr, errActivity):
+		return job.Fault(ctx, "worker "+d.cfg.Name+" could not store the program's activity; its log has the cause", progress)
 	case errors.Is(runErr, errProxy):
 		return job.Fault(ctx, "the proxy on worker "+d.cfg.Name+" failed; its log has the cause", progress)
 	case errors.Is(runErr, errCutOff), errors.Is(runErr, errClaimLost), errors.Is(runErr, errCancelled):

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,8 @@ type delivery struct {
 	share  *share
 	ttl    time.Duration
 	claim  atomic.Pointer[claim]
+
+	appending sync.Mutex // held to add a call or activity to the job's trail
 }
 
 // run takes the job as far as it can. This is the one place that decides what

@@ -27,6 +27,8 @@ func (d *delivery) proxied(ctx context.Context, job *joblog.Job, mocks egress.Mo
 		Mocks: mocks,
 		Record: func(call jobs.Call) error {
 			span.Call(call)
+			d.appending.Lock()
+			defer d.appending.Unlock()
 			return job.RecordCall(d.life.flush, call) // a write that is given up may yet be stored
 		},
 	})

@@ -17,8 +17,9 @@ type output struct {
 
 	mu       sync.Mutex
 	kept     joblog.Pieces
-	snapshot joblog.Pieces // of kept, for a dispatcher that cancels the job
-	grown    chan struct{} // closed when kept grows; nil while nobody waits
+	snapshot joblog.Pieces         // of kept, for a dispatcher that cancels the job
+	grown    chan struct{}         // closed when kept grows; nil while nobody waits
+	halt     func(context.Context) // nil unless the run is recorded
 }
 
 // tap is an [executor.Tap].
@@ -70,6 +71,28 @@ func (c *claims) outputOf(origin uint64, run int64) *output {
 		return o
 	}
 	return nil
+}
+
+// onHalt sets what [claims.Halt] does for a run that has been exposed.
+func (c *claims) onHalt(started *joblog.Record, halt func(context.Context)) {
+	if o := c.outputOf(started.Origin, started.Run()); o != nil {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.halt = halt
+	}
+}
+
+func (c *claims) Halt(ctx context.Context, origin uint64, run int64) {
+	o := c.outputOf(origin, run)
+	if o == nil {
+		return
+	}
+	o.mu.Lock()
+	halt := o.halt
+	o.mu.Unlock()
+	if halt != nil {
+		halt(ctx)
+	}
 }
 
 func (c *claims) Printed(origin uint64, from joblog.Position) joblog.Pieces {

@@ -98,7 +98,7 @@ func New(cfg Config) (*Worker, error) {
 	}
 	w := &Worker{
 		cfg: cfg, info: info, gateway: gateway, changed: make(chan struct{}, 1),
-		capabilities: membership.Capabilities{Isolation: info.Isolation, Languages: info.Languages, CPUs: info.CPUs, MemoryMB: largest, Judges: true},
+		capabilities: membership.Capabilities{Isolation: info.Isolation, Languages: info.Languages, CPUs: info.CPUs, MemoryMB: largest, Judges: true, Records: info.Records},
 	}
 	w.capacity = newCapacity(maxRunning, total, reserved(jobs.DefaultLimits(), info.OverheadMB), w.announce)
 	_, canOpen := cfg.Runner.(LiveRunner)

@@ -24,13 +24,15 @@ func Activity(trail []Entry) (entries []jobs.Activity, incomplete string) {
 			}
 		case Started, Resumed:
 			incomplete, open = cmp.Or(incomplete, unclosed(open)), event
+		case Lost:
+			incomplete = cmp.Or(incomplete, "it was lost while it ran")
 		case Observed:
 			entries, incomplete, open = append(entries, event.Activity...), cmp.Or(incomplete, event.Incomplete), event
 			if event.Closes {
 				open = nil
 			}
 		}
-		if open != nil && open.Type == Started && ranNothing(event) {
+		if open != nil && open.Type != Observed && ranNothing(event) {
 			open = nil
 		}
 	}
@@ -47,9 +49,10 @@ func unclosed(open *Event) string {
 	return fmt.Sprintf("worker %s has not closed its record", open.Node)
 }
 
-// ranNothing reports whether a worker ended an attempt with this event before it had a sandbox.
+// ranNothing reports whether a worker gave up a run with this event before it had a sandbox, if
+// nothing was observed in between.
 func ranNothing(e *Event) bool {
-	return e.Type == Interrupted && e.Outcome == nil ||
+	return e.Type == Paused || e.Type == Interrupted && e.Outcome == nil ||
 		e.Outcome != nil && e.Outcome.Status == jobs.OverQuota && e.Outcome.Sandbox.ID == ""
 }
 

@@ -24,7 +24,7 @@ func (j *Job) Cancel(ctx context.Context, actor string) error {
 	return nil
 }
 
-// cancelRun fails with [store.ErrSuperseded] if the job moves on, other than by making calls.
+// cancelRun fails with [store.ErrSuperseded] if the job moves on, other than within its attempt.
 func (j *Job) cancelRun(ctx context.Context, actor string) error {
 	result := &jobs.Result{Status: jobs.Cancelled, Reason: "cancelled by " + actor}
 	if !j.Running() {
@@ -70,7 +70,7 @@ func (j *Job) readOutput(ctx context.Context, result *jobs.Result) (release func
 	)
 	for more[0] || more[1] {
 		from := Position{Run: j.Last.Run(), Offsets: [2]uint64{uint64(len(streams[0])), uint64(len(streams[1]))}}
-		pieces, err := j.ask(ctx, outputQuestion{Origin: j.Last.Origin, From: from, Snapshot: true})
+		pieces, err := j.ask(ctx, outputQuestion{Origin: j.Last.Origin, From: from, Snapshot: true, Halt: j.Request.Record})
 		if err != nil {
 			break
 		}

@@ -23,6 +23,8 @@ func (printing) Holds(uint64) bool                               { return true }
 func (printing) Recheck(uint64)                                  {}
 func (printing) Output(context.Context, uint64, Position) Pieces { return Pieces{} }
 
+func (printing) Halt(context.Context, uint64, int64) {}
+
 func (p printing) Printed(_ uint64, from Position) Pieces {
 	p.asked()
 	rest := p.stdout[from.Offsets[0]:]

@@ -24,6 +24,9 @@ type Claims interface {
 	// Printed is Output that never waits, and reads what had been written when it was last
 	// asked from the start. Of a job with test cases, that is the latest case's output.
 	Printed(origin uint64, from Position) Pieces
+	// Halt stops a recorded run that is about to be cancelled, and waits until its record of
+	// activity is stored, since nothing can follow a result.
+	Halt(ctx context.Context, origin uint64, run int64)
 }
 
 const (

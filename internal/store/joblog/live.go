@@ -38,6 +38,8 @@ type outputQuestion struct {
 	From   Position `cbor:"2,keyasint"`
 	// Snapshot asks for [Claims.Printed], in place of [Claims.Output].
 	Snapshot bool `cbor:"3,keyasint,omitempty"`
+	// Halt asks for [Claims.Halt] first.
+	Halt bool `cbor:"4,keyasint,omitempty"`
 }
 
 // Run returns the [Position.Run] of a record that claims its job.
@@ -81,6 +83,9 @@ func answerOutput(ctx context.Context, claims Claims, msg *nats.Msg) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, outputWait)
 	defer cancel()
+	if question.Halt {
+		claims.Halt(ctx, question.Origin, question.From.Run)
+	}
 	var pieces Pieces
 	if question.Snapshot {
 		pieces = claims.Printed(question.Origin, question.From)
