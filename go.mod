@@ -59,7 +59,6 @@ require (
 	github.com/kr/pty v1.1.8 // indirect
 	github.com/moby/sys/capability v0.4.0 // indirect
 	github.com/mohae/deepcopy v0.0.0-20170308212314-bb9b5e7adda9 // indirect
-	github.com/opencontainers/runtime-spec v1.1.0-rc.1 // indirect
 	github.com/parquet-go/bitpack v1.0.3 // indirect
 	github.com/parquet-go/jsonlite v1.5.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.33 // indirect
@@ -70,8 +69,10 @@ require (
 )
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/chromedp/cdproto v0.160.1
 	github.com/chromedp/chromedp v0.24.0
+	github.com/opencontainers/runtime-spec v1.1.0-rc.1
 	github.com/tetratelabs/wazero v1.12.0
 	gvisor.dev/gvisor v0.0.0-20260224225140-573d5e7127a8
 )

@@ -41,6 +41,7 @@ type Sandbox struct {
 	Worker    string            `json:"worker,omitempty" doc:"Where it is running."`
 	Created   time.Time         `json:"created"`
 	Expires   time.Time         `json:"expires" doc:"When its lifetime ends."`
+	LatestEnd time.Time         `json:"latest_end" doc:"The furthest that its policy lets expires be moved."`
 	IdleMS    int64             `json:"idle_ms"`
 
 	Snapshot     string    `json:"snapshot,omitempty" doc:"The id of its latest snapshot, from a pause or a fork."`

@@ -25,6 +25,7 @@ type Caller struct {
 	tenant   string
 	actor    string        // as the audit trail names them
 	holder   config.Caller // of their token; zero if they need none and have none
+	token    string        // as it was sent
 	settings config.Tenant
 	rules    *config.Config // as they stood when the request arrived
 	share    *Share
@@ -36,22 +37,27 @@ type Caller struct {
 // What the caller's calls read into memory is counted in share. The front end drops
 // that once it has let go of the answer.
 func (s *Service) Authenticate(ctx context.Context, creds Credentials, share *Share) (Caller, error) {
-	from, _, err := net.SplitHostPort(creds.Address)
+	rules := s.rules.Load()
+	holder, err := s.holder(ctx, creds, rules)
+	if err != nil && (!IsKind(err, Unauthenticated) || s.guarded.Load()) {
+		return Caller{}, err
+	}
+	c := newCaller(rules, holder, creds.Address, share)
+	c.token = creds.Token
+	return c, nil
+}
+
+// newCaller returns the holder of a token, or if that is zero, anyone on a fleet without tenants.
+func newCaller(rules *config.Config, holder config.Caller, address string, share *Share) Caller {
+	from, _, err := net.SplitHostPort(address)
 	if err != nil {
 		from = "this process"
 	}
-	c := Caller{rules: s.rules.Load(), share: share}
-	holder, err := s.holder(ctx, creds, c.rules)
-	switch {
-	case err == nil:
-		c.tenant, c.actor = holder.Tenant, holder.Name+" from "+from
-		c.holder, c.settings = holder, c.rules.Tenants[holder.Tenant]
-	case IsKind(err, Unauthenticated) && !s.guarded.Load():
-		c.tenant, c.actor = config.OpenTenant, "anonymous from "+from
-	default:
-		return Caller{}, err
+	c := Caller{tenant: config.OpenTenant, actor: "anonymous from " + from, holder: holder, rules: rules, share: share}
+	if !c.anonymous() {
+		c.tenant, c.actor, c.settings = holder.Tenant, holder.Name+" from "+from, rules.Tenants[holder.Tenant]
 	}
-	return c, nil
+	return c
 }
 
 // holder returns whose token the credentials carry, or stand for.

@@ -74,7 +74,9 @@ func (d *delivery) runStep(ctx context.Context, job *joblog.Job, resolved jobs.R
 	defer stop()
 	defer context.AfterFunc(box.life, stop)()
 	resolved = box.withNewFixtures(job, resolved)
-	opts := executor.StepOptions{Tap: d.claims.expose(job.Last, true)}
+	onStart, hide := d.access.expose(job.Last.Key(), resolved.Job())
+	defer hide()
+	opts := executor.StepOptions{Tap: d.claims.expose(job.Last, true), OnStart: onStart}
 	began := time.Now()
 	result, err := d.proxied(ctx, job, mocks, span, func(proxy executor.Proxy) (*jobs.Result, error) {
 		opts.Proxy = proxy

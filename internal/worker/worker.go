@@ -65,6 +65,7 @@ type Worker struct {
 	health       *health
 	claims       claims
 	sandboxes    *sandboxHost
+	access       *sandboxAccess
 	stalls       stallDetector
 	changed      chan struct{} // the heartbeat has changed
 	joined       atomic.Bool
@@ -103,6 +104,7 @@ func New(cfg Config) (*Worker, error) {
 	w.capacity = newCapacity(maxRunning, total, reserved(jobs.DefaultLimits(), info.OverheadMB), w.announce)
 	_, canOpen := cfg.Runner.(LiveRunner)
 	w.capabilities.Live, w.sandboxes = canOpen && info.Live, newSandboxHost(w)
+	w.access = newSandboxAccess(w.sandboxes)
 	w.capabilities.ImageLanguages = info.ImageLanguages
 	w.health = &health{cfg: cfg, changed: w.announce}
 	return w, nil
@@ -144,6 +146,8 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	mux := relay.NewMux()
 	w.sandboxes.serve(mux)
+	w.access.serve(mux)
+	defer w.access.wait()
 	stopServing, err := w.cfg.Store.Relay.Serve(ctx, mux)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"io"
 	"mime"
 	"net/http"
 	"path"
@@ -18,16 +19,36 @@ func attach(download spool.Download, err error) (http.Handler, error) {
 }
 
 func (a attachment) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
-	header.Set("Content-Type", a.MediaType)
-	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(a.Path)}))
-	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cache-Control", "no-store")
+	setAttachment(w.Header(), a.MediaType, a.Path)
 	_ = http.NewResponseController(w).SetWriteDeadline(service.TransferDeadline(a.Size))
 	if a.Content != nil {
 		http.ServeContent(w, r, "", time.Time{}, a.Content)
 	} else if a.SendTo(w) != nil {
 		panic(http.ErrAbortHandler) // so that a part is not taken for the whole
 	}
+}
+
+// streamedAttachment is an [attachment] of unknown size, which it closes.
+type streamedAttachment struct {
+	path    string
+	content io.ReadCloser
+}
+
+func (a streamedAttachment) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	defer a.content.Close()
+	setAttachment(w.Header(), "application/octet-stream", a.path)
+	if r.Method == http.MethodHead {
+		return
+	}
+	if _, err := io.Copy(pacedWriter{w}, a.content); err != nil {
+		panic(http.ErrAbortHandler) // so that a part is not taken for the whole
+	}
+}
+
+func setAttachment(header http.Header, mediaType, name string) {
+	header.Set("Content-Type", mediaType)
+	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
 }

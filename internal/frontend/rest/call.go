@@ -61,7 +61,7 @@ func (s *server) answer(c *call, route route) (body any, err error) {
 		return nil, service.Busy("requests")
 	}
 	defer s.requests.Release(1)
-	if !s.service.NeedsTokens() {
+	if !s.service.NeedsTokens() && !route.sandboxToken {
 		if err := checkOrigin(c.Request); err != nil {
 			return nil, err
 		}

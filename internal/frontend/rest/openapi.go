@@ -109,7 +109,7 @@ func (r route) operation(schemas huma.Registry) *huma.Operation {
 	if r.trainer {
 		op.Responses["504"] = &huma.Response{Description: "No verdict, through overload or a fault of the fleet. Try again.", Content: op.Responses["default"].Content}
 	}
-	for _, name := range []string{"id", "token", "path"} {
+	for _, name := range []string{"id", "token", "path", "watch"} {
 		if strings.Contains(op.Path, "{"+name+"}") {
 			op.Parameters = append(op.Parameters, &huma.Param{Name: name, In: "path", Required: true, Schema: text})
 		}

@@ -54,7 +54,7 @@ func New(cfg Config) http.Handler {
 	}
 	mux := s.router()
 	s.mountConsole(mux, cfg.Logger)
-	return mux
+	return s.mountSandboxes(mux)
 }
 
 func (s *server) mountConsole(mux *http.ServeMux, logger *slog.Logger) {

@@ -25,7 +25,9 @@ type route struct {
 	in, out reflect.Type // the bodies, where they are JSON
 	public  bool         // needs no token
 	trainer bool         // for clients that can send no header, and that retry only a 504
-	handle  func(*call) (any, error)
+	// sandboxToken is for a public route whose handler checks a sandbox's own token, on every fleet.
+	sandboxToken bool
+	handle       func(*call) (any, error)
 }
 
 type parameter struct{ name, doc string }
@@ -125,7 +127,7 @@ func (s *server) routes() []route {
 		on("GET /readyz", "ready", "Can a job be accepted", s.ready).withoutToken(),
 		on("GET /metrics", "metrics", "Prometheus metrics", s.getMetrics).withoutToken(),
 		on("GET /openapi.json", "openapi", "This document", func(*call) (any, error) { return document(), nil }).withoutToken(),
-	}, s.sandboxRoutes(cursor, limit)...)
+	}, append(s.sandboxRoutes(cursor, limit), s.accessRoutes()...)...)
 }
 
 func (s *server) router() *http.ServeMux {

@@ -42,6 +42,9 @@ func (w pacedWriter) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
+// Flush is for handlers that look for an [http.Flusher]. If it fails, so does the next write.
+func (w pacedWriter) Flush() { _ = flushBy(w.ResponseWriter, service.TransferDeadline(0), nothing) }
+
 func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // lateWriter passes small writes on at once, and spools everything from the first large one

@@ -38,7 +38,7 @@ func serve(t *testing.T, worker *Relay, mux *Mux) (stop func()) {
 	return stop
 }
 
-func echo(_ context.Context, _ struct{}, caller io.ReadWriter) error {
+func echo(_ context.Context, _ struct{}, caller io.ReadWriteCloser) error {
 	_, err := io.Copy(caller, caller)
 	return err
 }
@@ -89,7 +89,7 @@ func TestStreamKeepsItsOrderThroughReconnections(t *testing.T) {
 	dispatcher.patience, worker.patience = time.Minute, time.Minute
 	var starts atomic.Int32
 	mux := NewMux()
-	HandleStream(mux, "echo", func(ctx context.Context, in struct{}, caller io.ReadWriter) error {
+	HandleStream(mux, "echo", func(ctx context.Context, in struct{}, caller io.ReadWriteCloser) error {
 		starts.Add(1)
 		return echo(ctx, in, caller)
 	})
@@ -136,7 +136,7 @@ func TestWindowIsBoundedAndIgnoresRepeats(t *testing.T) {
 func TestWriterLearnsOfTheHandlersError(t *testing.T) {
 	dispatcher, worker := pair(t)
 	mux := NewMux()
-	HandleStream(mux, "refuse", func(context.Context, struct{}, io.ReadWriter) error { return &Error{Kind: "full"} })
+	HandleStream(mux, "refuse", func(context.Context, struct{}, io.ReadWriteCloser) error { return &Error{Kind: "full"} })
 	serve(t, worker, mux)
 	stream := must.Get(dispatcher.Open(t.Context(), "w", "refuse", struct{}{}))
 	defer stream.Close()
@@ -155,7 +155,7 @@ func TestHandlerEndsWithItsCaller(t *testing.T) {
 			worker.patience = time.Second
 			ended := make(chan error, 1)
 			mux := NewMux()
-			HandleStream(mux, "drain", func(_ context.Context, _ struct{}, caller io.ReadWriter) error {
+			HandleStream(mux, "drain", func(_ context.Context, _ struct{}, caller io.ReadWriteCloser) error {
 				_, err := io.Copy(io.Discard, caller)
 				ended <- err
 				return err

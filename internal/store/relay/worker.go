@@ -24,7 +24,7 @@ type Mux struct {
 
 type handler struct {
 	room *semaphore.Weighted
-	run  func(ctx context.Context, input []byte, caller io.ReadWriter) error
+	run  func(ctx context.Context, input []byte, caller io.ReadWriteCloser) error
 }
 
 // NewMux returns a Mux with no handlers.
@@ -34,7 +34,7 @@ func NewMux() *Mux {
 
 // Handle answers [Relay.Call] for a verb. The context ends when the caller goes away.
 func Handle[In, Out any](mux *Mux, verb string, handle func(context.Context, In) (Out, error)) {
-	mux.handlers[verb] = newHandler(mux.calls, func(ctx context.Context, in In, caller io.ReadWriter) error {
+	mux.handlers[verb] = newHandler(mux.calls, func(ctx context.Context, in In, caller io.ReadWriteCloser) error {
 		out, err := handle(ctx, in)
 		if err != nil {
 			return err
@@ -43,14 +43,14 @@ func Handle[In, Out any](mux *Mux, verb string, handle func(context.Context, In)
 	})
 }
 
-// HandleStream answers [Relay.Open] for a verb. The context ends when the caller goes away or the
-// handler returns, and reads and writes then fail. One goroutine may read while another writes.
-func HandleStream[In any](mux *Mux, verb string, handle func(ctx context.Context, in In, caller io.ReadWriter) error) {
+// HandleStream answers [Relay.Open] for a verb. The context ends when the caller goes away or is
+// closed, and reads and writes then fail. One goroutine may read while another writes.
+func HandleStream[In any](mux *Mux, verb string, handle func(ctx context.Context, in In, caller io.ReadWriteCloser) error) {
 	mux.handlers[verb] = newHandler(mux.streams, handle)
 }
 
-func newHandler[In any](room *semaphore.Weighted, handle func(context.Context, In, io.ReadWriter) error) handler {
-	return handler{room, func(ctx context.Context, input []byte, caller io.ReadWriter) error {
+func newHandler[In any](room *semaphore.Weighted, handle func(context.Context, In, io.ReadWriteCloser) error) handler {
+	return handler{room, func(ctx context.Context, input []byte, caller io.ReadWriteCloser) error {
 		var in In
 		if err := store.Decode(input, &in); err != nil {
 			return err
@@ -153,7 +153,7 @@ type exchange struct {
 
 func (e *exchange) run(h handler, input []byte) {
 	ctx, cancel := context.WithCancel(e.ctx)
-	err := h.run(ctx, input, &pipe{ctx: ctx, exchange: e})
+	err := h.run(ctx, input, &pipe{exchange: e, ctx: ctx, cancel: cancel})
 	cancel()
 	outcome := &answer{Done: true}
 	if err != nil && !errors.As(err, &outcome.Error) {
@@ -194,7 +194,13 @@ func (e *exchange) answer(req request) answer {
 type pipe struct {
 	*exchange
 	ctx           context.Context
+	cancel        context.CancelFunc
 	read, written uint64
+}
+
+func (p *pipe) Close() error {
+	p.cancel()
+	return nil
 }
 
 func (p *pipe) Read(b []byte) (int, error) {
