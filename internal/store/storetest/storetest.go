@@ -16,7 +16,7 @@ import (
 )
 
 // Broker starts a server that lasts as long as the test.
-func Broker(t *testing.T, options server.Options) *server.Server {
+func Broker(t testing.TB, options server.Options) *server.Server {
 	t.Helper()
 	options.DontListen, options.NoSigs, options.StoreDir = true, true, t.TempDir()
 	s := must.Get(server.NewServer(&options))
@@ -29,7 +29,7 @@ func Broker(t *testing.T, options server.Options) *server.Server {
 }
 
 // Connect returns a new node's connection.
-func Connect(t *testing.T, s *server.Server, name string, role audit.Role) *store.Conn {
+func Connect(t testing.TB, s *server.Server, name string, role audit.Role) *store.Conn {
 	t.Helper()
 	_, key, _ := ed25519.GenerateKey(nil)
 	conn := must.Get(store.Connect(store.Config{
