@@ -126,7 +126,7 @@ func wasm() Language {
 // and the linker are called directly, unless the job is a module or the image has no
 // compiled library.
 const goCompile = `set -eu
-out=$1
+out=$1 archive=${TMPDIR:-/tmp}/main.a
 cat >mayfly_stack.go <<'END'
 package main
 
@@ -149,6 +149,6 @@ done
 export CGO_ENABLED=0 GOTOOLCHAIN=local GOPROXY=off
 [ ! -e go.mod ] || exec go build -o "$out" .
 [ -e /opt/mayfly/importcfg ] || exec go build -o "$out" "$@"
-/opt/mayfly/tool/compile -p main -complete -dwarf=false -importcfg /opt/mayfly/importcfg -pack -o /tmp/main.a "$@" >&2
-exec /opt/mayfly/tool/link -s -w -importcfg /opt/mayfly/importcfg -o "$out" /tmp/main.a
+/opt/mayfly/tool/compile -p main -complete -dwarf=false -importcfg /opt/mayfly/importcfg -pack -o "$archive" "$@" >&2
+exec /opt/mayfly/tool/link -s -w -importcfg /opt/mayfly/importcfg -o "$out" "$archive"
 `

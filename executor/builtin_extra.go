@@ -101,11 +101,11 @@ exec rustc -C opt-level=2 -C strip=debuginfo "$@"
 // typeScriptCompile makes a folder that Node can run. What has no types here has the type
 // any, as Node's own names have on a machine without @types/node.
 const typeScriptCompile = `set -eu
-out=$1
+out=$1 ambient=${TMPDIR:-/tmp}/ambient.d.ts
 shift
 mkdir -p "$out"
 echo '{"main": "main.js"}' >"$out/package.json"
-echo 'declare module "*";' >/tmp/ambient.d.ts
+echo 'declare module "*";' >"$ambient"
 for types in /usr/local/lib/node_modules /usr/lib/node_modules /usr/share/nodejs; do
 	types=$types/@types/node/index.d.ts
 	[ ! -e "$types" ] || break
@@ -115,10 +115,10 @@ if [ -e "$types" ]; then
 else
 	echo 'declare var require: any, module: any, exports: any, process: any, console: any, Buffer: any, __dirname: string,
 		__filename: string, setTimeout: any, clearTimeout: any, setInterval: any, clearInterval: any, setImmediate: any,
-		structuredClone: any, performance: any; type Buffer = any;' >>/tmp/ambient.d.ts
+		structuredClone: any, performance: any; type Buffer = any;' >>"$ambient"
 fi
 exec tsc --target es2022 --lib esnext --module commonjs --moduleDetection force --esModuleInterop --skipLibCheck \
-	--rootDir . --outDir "$out" /tmp/ambient.d.ts "$@" >&2
+	--rootDir . --outDir "$out" "$ambient" "$@" >&2
 `
 
 const cSharpCompile = `out=$1

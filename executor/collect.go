@@ -42,14 +42,20 @@ func (r *run) collect(ctx context.Context, out Outcome) error {
 		}
 	case err != nil:
 		return fmt.Errorf("collect files: %w", err)
-	case r.plots:
+	}
+	r.addCollected(got)
+	return nil
+}
+
+// addCollected puts files into the result.
+func (r *run) addCollected(got Selected) {
+	if r.plots {
 		got = namePlots(got)
 	}
 	for _, file := range got.Files {
 		r.result.Files = append(r.result.Files, resultfile.New(file.Path, file.Content))
 	}
 	r.result.FilesOmitted = got.Omitted
-	return nil
 }
 
 // getCollected reads the job's plots and the files that it collects, a folder at a time.

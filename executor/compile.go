@@ -16,19 +16,28 @@ func (r *run) compile(ctx context.Context, source File) ([]File, error) {
 	placed, cmd := r.placeForCompiler(), r.lang.compileCommand(r.job)
 	r.files, cmd.Args = placed.files([]File{source}, r.given), placed.rewrite(cmd.Args, source.Path)
 	out, err := r.step(ctx, poolKey{image: r.lang.image, shape: ShapeOf(limits)}, cmd)
-	step := judge(out, compiler, limits)
+	if err := r.recordCompile(out, err); err != nil {
+		return nil, err
+	}
+	return r.getBuilt(ctx, placed)
+}
+
+// recordCompile describes the compiler's run in the result. It returns the run's error, or
+// a [*Verdict] if the program does not compile.
+func (r *run) recordCompile(out Outcome, err error) error {
+	step := judge(out, compiler, r.job.CompileLimits)
 	step.Stdout, step.Stderr = jobs.Text(out.Stdout.Bytes, out.Stdout.Truncated), jobs.Text(out.Stderr.Bytes, out.Stderr.Truncated)
 	if err != nil {
 		r.result.Compile = &jobs.Step{Usage: step.Usage}
-		return nil, err
+		return err
 	}
 	r.result.Compile = &step
 	if step.Status != jobs.OK {
 		message := Output{[]byte(step.Stdout + step.Stderr), out.Stdout.Truncated || out.Stderr.Truncated}
 		r.result.SetStderr(message.first(r.job.Limits.OutputBytes))
-		return nil, &Verdict{jobs.CompileError, cmp.Or(step.Reason, "the program does not compile; stderr has the compiler's message")}
+		return &Verdict{jobs.CompileError, cmp.Or(step.Reason, "the program does not compile; stderr has the compiler's message")}
 	}
-	return r.getBuilt(ctx, placed)
+	return nil
 }
 
 // getBuilt returns what the compiler has built, at the paths that the language names.

@@ -29,10 +29,15 @@ func (e *Executor) OpenLive(ctx context.Context, spec LiveSpec, checkpointDir st
 	if err != nil {
 		return nil, err
 	}
+	return e.openLiveOn(ctx, spec, image, checkpointDir)
+}
+
+// openLiveOn is OpenLive for an image that is prepared, on a [LiveBackend].
+func (e *Executor) openLiveOn(ctx context.Context, spec LiveSpec, image sandboxImage, checkpointDir string) (_ *Live, err error) {
 	var k Kernel
-	shape, warm, restored := ShapeOf(spec.Limits), false, checkpointDir != ""
-	if restored {
-		k, err = backend.RestoreKernel(ctx, image.Image, shape, checkpointDir)
+	shape, warm := ShapeOf(spec.Limits), false
+	if checkpointDir != "" {
+		k, err = e.backend.(LiveBackend).RestoreKernel(ctx, image.Image, shape, checkpointDir)
 	} else {
 		k, warm, err = e.pool.takeKernel(ctx, poolKey{image: image.Image, shape: shape, live: true})
 	}
@@ -41,7 +46,7 @@ func (e *Executor) OpenLive(ctx context.Context, spec LiveSpec, checkpointDir st
 		return nil, err
 	}
 	k = image.heldBy(k)
-	live, err := e.attach(ctx, k, spec, image.Image, warm, restored)
+	live, err := e.attach(ctx, k, spec, image.Image, warm)
 	if err != nil {
 		destroy(context.WithoutCancel(ctx), k, e.log)
 	}

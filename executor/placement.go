@@ -186,22 +186,30 @@ func (r *run) canUseAsideDir() bool {
 	return r.opts.Workspace != nil && r.job.Mounts().Writable(tempDir)
 }
 
-// placeScript places a source that an interpreter reads. Programs take for granted that what
-// lies beside their source is the workspace, so each interpreter needs its own treatment.
+// placeScript places a source that an interpreter reads.
 func (r *run) placeScript(p *placement, code []byte) {
-	file, interpreter := r.lang.File, path.Base(r.lang.Run[0])
-	inside, aside := r.freeName(hiddenPrefix, file), path.Join(asideDir, path.Base(file))
+	file, prefix := r.lang.File, hiddenPrefix
 	if path.Ext(file) == ".py" {
-		inside = r.freeName(modulePrefix, file)
+		prefix = modulePrefix
 	}
-	p.moved[file] = inside
+	p.moved[file] = r.freeName(prefix, file)
+	if r.canUseAsideDir() {
+		r.lang.placeAside(p, code, asideDir, jobs.Workspace)
+	}
+}
+
+// placeAside takes a script that has a free name in the working folder further out of the way,
+// into asideDir. Programs take for granted that what lies beside their source is the working
+// folder, so each interpreter needs its own treatment.
+func (l Language) placeAside(p *placement, code []byte, asideDir, workingDir string) {
+	file, interpreter := l.File, path.Base(l.Run[0])
+	inside, aside := p.moved[file], path.Join(asideDir, path.Base(file))
 	switch {
-	case !r.canUseAsideDir():
-	case pythonProgram.MatchString(interpreter) && !slices.Contains(r.lang.Run, "-m"):
+	case pythonProgram.MatchString(interpreter) && !slices.Contains(l.Run, "-m"):
 		if !pythonNeedsFile.Match(pythonFolder.ReplaceAll(code, nil)) {
 			start := File{Path: asideDir + "/.start.py", Content: assets.PythonStarter}
 			p.moved[file], p.helpers = aside, []File{start}
-			p.before, p.after = []string{start.Path}, []string{path.Join(jobs.Workspace, inside)}
+			p.before, p.after = []string{start.Path}, []string{path.Join(workingDir, inside)}
 			p.reserved[inside] = true
 		}
 	case interpreter == "bash" || interpreter == "sh":

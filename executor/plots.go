@@ -71,9 +71,9 @@ func (r *run) returnsPlots() bool {
 	return r.plots && !r.job.Tested() && r.job.Env["MPLBACKEND"] == ""
 }
 
-// loadPlotHook makes a command's interpreter start with the plot hook.
-func (r *run) loadPlotHook(cmd Command) {
-	cmd.Env["PYTHONPATH"] = strings.TrimSuffix(path.Join(r.plotParent(), plotDir)+":"+cmd.Env["PYTHONPATH"], ":")
+// loadPlotHook makes a command's interpreter start with the plot hook, whose folder is in parent.
+func (r *run) loadPlotHook(cmd Command, parent string) {
+	cmd.Env["PYTHONPATH"] = strings.TrimSuffix(path.Join(parent, plotDir)+":"+cmd.Env["PYTHONPATH"], ":")
 	if r.returnsPlots() {
 		cmd.Env["MAYFLY_PLOTS"] = "1"
 	}

@@ -63,7 +63,11 @@ func (e *Executor) RunWith(ctx context.Context, resolved jobs.Resolved, opts Run
 	if opts.Owner != "" && !job.Isolation.Satisfies(jobs.GVisor) {
 		r.session = session{opts.Owner, job.Session}
 	}
-	err := r.do(ctx)
+	return conclude(result, r.do(ctx))
+}
+
+// conclude gives a result the status of a [*Verdict], which is then no error.
+func conclude(result *jobs.Result, err error) (*jobs.Result, error) {
 	if err == nil {
 		return result, nil
 	}
@@ -156,6 +160,9 @@ func (r *run) steps(ctx context.Context) error {
 	if r.job.Probe {
 		return r.probe(ctx)
 	}
+	if r.needsLive() {
+		return r.runInLive(ctx)
+	}
 	source, err := r.build(ctx)
 	if err != nil {
 		return err
@@ -229,7 +236,7 @@ func (r *run) programStep(job *jobs.Job) (poolKey, Command, error) {
 		maps.Copy(cmd.Env, job.Env)
 	}
 	if r.plots {
-		r.loadPlotHook(cmd)
+		r.loadPlotHook(cmd, r.plotParent())
 	}
 	return r.lang.key(shape, job.Limits), cmd, nil
 }

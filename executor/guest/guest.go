@@ -6,6 +6,7 @@
 package guest
 
 import (
+	"github.com/mayfly-fleet/mayfly/executor/internal/agent"
 	"github.com/mayfly-fleet/mayfly/executor/internal/forkserver"
 	"github.com/mayfly-fleet/mayfly/executor/internal/guest"
 	"github.com/mayfly-fleet/mayfly/executor/internal/jail"
@@ -21,6 +22,8 @@ func Main(args []string) error {
 		switch args[0] {
 		case probe.Command:
 			return probe.Main(args[1:])
+		case agent.Command:
+			return agent.Main()
 		case forkserver.Command:
 			return forkserver.Main()
 		case wire.MachineCommand:

@@ -23,7 +23,7 @@ const execTimeout = 5 * time.Second
 func (g *guest) spawn(run wire.Run, stdio [3]int, prepare func(*rawfork.Child)) (pid int, smallStack bool, err error) {
 	const tries = 4 // at most one start in hundreds has no room for its stack
 	for range tries {
-		if pid, smallStack, err = g.spawnOnce(run, stdio, prepare); !errors.Is(err, errNoRoom) {
+		if pid, smallStack, err = g.spawnOnce(run, stdio, prepare); !errors.Is(err, ErrNoRoom) {
 			break
 		}
 	}
@@ -43,7 +43,7 @@ func (g *guest) spawnOnce(run wire.Run, stdio [3]int, prepare func(*rawfork.Chil
 		return 0, false, err
 	}
 	// Beside a running program the guest may not trace, and that program's supervisor reaps.
-	alone, wantsStack := g.process == nil, g.tracing && run.StackBytes > gVisorStack
+	alone, wantsStack := g.process == nil, g.tracing && run.StackBytes > GVisorStack
 	var extender *stackExtender
 	if wantsStack && alone {
 		runtime.LockOSThread()
@@ -81,7 +81,7 @@ func (g *guest) spawnOnce(run wire.Run, stdio [3]int, prepare func(*rawfork.Chil
 		err = awaitExec(report[0])
 	}
 	if err == nil && traced {
-		err = g.extendStack(pid, run.StackBytes)
+		err = ExtendStack(pid, run.StackBytes, g.asTracer)
 	}
 	if err != nil {
 		if g.container != nil {

@@ -14,9 +14,9 @@ import (
 	"github.com/mayfly-fleet/mayfly/executor/internal/rawfork"
 )
 
-// gVisorStack is all that gVisor maps for a main thread's stack, though it leaves room
+// GVisorStack is all that gVisor maps for a main thread's stack, though it leaves room
 // below for the whole limit.
-const gVisorStack = 128 << 20
+const GVisorStack = 128 << 20
 
 // stackExtender maps the rest of a program's stack under gVisor. Only the process can
 // do that, so the guest traces it, has it make the call before its first instruction,
@@ -63,18 +63,18 @@ func (e *stackExtender) close() {
 	unix.Close(e.theirs)
 }
 
-// errNoRoom says that something lies in the way of a stack. Another start has another
+// ErrNoRoom says that something lies in the way of a stack. Another start has another
 // random layout.
-var errNoRoom = errors.New("there is no room below its stack")
+var ErrNoRoom = errors.New("there is no room below its stack")
 
-// extendStack takes a traced child that has executed its program, and lets it go once
-// its stack has the size.
-func (g *guest) extendStack(pid int, size int64) error {
+// ExtendStack takes a traced child that has executed its program, and lets it go once
+// its stack has the size. It reads the child's mappings through asTracer.
+func ExtendStack(pid int, size int64, asTracer func(look func() error) error) error {
 	if err := awaitStop(pid, unix.SIGTRAP); err != nil {
 		return err
 	}
 	var mappings []byte
-	err := g.asTracer(func() (err error) {
+	err := asTracer(func() (err error) {
 		mappings, err = os.ReadFile("/proc/" + strconv.Itoa(pid) + "/maps")
 		return err
 	})
@@ -88,7 +88,7 @@ func (g *guest) extendStack(pid int, size int64) error {
 	if start := high - uint64(size); start < low {
 		const guard = 1 << 20 // MAP_GROWSDOWN keeps later mappings as far away
 		if start < below+guard {
-			return errNoRoom
+			return ErrNoRoom
 		}
 		const flags, noFile = unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_GROWSDOWN, ^uint64(0)
 		mapped, err := callIn(pid, unix.SYS_MMAP, [6]uint64{start, low - start, unix.PROT_READ | unix.PROT_WRITE, flags, noFile})

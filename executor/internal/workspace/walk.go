@@ -5,6 +5,7 @@ package workspace
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -100,7 +101,9 @@ func (w *walk) folder(ctx context.Context, folder *os.File, at string) error {
 
 func (w *walk) visit(ctx context.Context, dir int, name, at string) error {
 	var stat unix.Stat_t
-	if err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, unix.ENOENT) {
+		return nil // in a live sandbox, a process can have removed it
+	} else if err != nil {
 		return &os.PathError{Op: "stat", Path: at, Err: err}
 	}
 	isFolder := stat.Mode&unix.S_IFMT == unix.S_IFDIR
@@ -128,7 +131,7 @@ func (w *walk) visit(ctx context.Context, dir int, name, at string) error {
 	}
 	folder, done, err := openOwn(dir, name, folderFlags|unix.O_NOFOLLOW, stat.Mode, 0o500)
 	if err != nil {
-		return err
+		return w.omitUnreadable(at, 0, err)
 	}
 	defer done()
 	return w.folder(ctx, folder, at)
@@ -165,7 +168,7 @@ func (w *walk) take(dir int, name, at string, stat *unix.Stat_t) error {
 	}
 	file, done, err := openOwn(dir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, stat.Mode, 0o400)
 	if err != nil {
-		return err
+		return w.omitUnreadable(at, stat.Size, err)
 	}
 	defer done()
 	return w.sink.File(entry, io.LimitReader(file, stat.Size))
@@ -187,6 +190,15 @@ func (w *walk) inode(stat *unix.Stat_t) uint32 {
 		w.inodes[stat.Ino] = uint32(len(w.inodes) + 1)
 	}
 	return w.inodes[stat.Ino]
+}
+
+// omitUnreadable passes over what another user owns or a process has removed, as can be in a
+// live sandbox. It returns any other error.
+func (w *walk) omitUnreadable(at string, size int64, err error) error {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
+		return w.omit(at, size, "it cannot be read")
+	}
+	return err
 }
 
 func (w *walk) omit(at string, size int64, reason string) error {

@@ -2,7 +2,8 @@
 
 // Package workspace writes, reads and empties a sandbox's folders, for the guest
 // and the native backend alike. It takes a tree to be hostile, and follows no link
-// in it. The caller must own the tree, and no program may be running in it.
+// in it. The caller must own the tree, and no program may be running in it,
+// except that a walk passes over what it cannot read.
 package workspace
 
 import (
