@@ -31,6 +31,7 @@ type FieldProblem struct {
 type Trail struct {
 	Events       []audit.Entry `json:"events"`
 	Next         string        `json:"next,omitempty" doc:"Pass as cursor to get the following page."`
+	Latest       []audit.Link  `json:"latest,omitempty" doc:"On a session's last page: its latest jobs, which no other may name yet."`
 	PrunedBefore time.Time     `json:"pruned_before,omitzero" required:"false" doc:"The retention has dropped the events before this time."`
 }
 

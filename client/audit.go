@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"io"
 	"iter"
 	"net/url"
 
@@ -57,6 +58,21 @@ func (c *Client) SessionAudit(ctx context.Context, session string) iter.Seq2[aud
 			}
 		}
 	}
+}
+
+// SessionTrail is [Client.SessionAudit] a page at a time, with what an [audit.Chain] needs.
+func (c *Client) SessionTrail(ctx context.Context, session string) iter.Seq2[*api.Trail, error] {
+	return c.auditPages(ctx, "sessions", session)
+}
+
+// Export returns a session as one file: its jobs' requests, results and trails, its live sandboxes'
+// trails, and the keys. "mayfly audit --verify --trail" checks it with no server. The caller closes it.
+func (c *Client) Export(ctx context.Context, session string) (io.ReadCloser, error) {
+	path, err := pathOf("sessions", session)
+	if err != nil {
+		return nil, err
+	}
+	return c.open(ctx, path+"/export")
 }
 
 func (c *Client) auditPages(ctx context.Context, collection, id string) iter.Seq2[*api.Trail, error] {

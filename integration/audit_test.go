@@ -77,7 +77,7 @@ func rewriteLog(t *testing.T, url string, edit func(storedTrails)) {
 func TestAuditVerify(t *testing.T) {
 	f := newFleet(t, "{}")
 	front, worker := f.dispatcher(), f.worker("--languages=bash")
-	ids := []string{"sound", "changed", "removed", "swapped", "output", "code", "garbled"}
+	ids := []string{"sound", "changed", "removed", "swapped", "output", "code", "whole", "garbled"}
 	for _, id := range ids {
 		job := &jobs.Job{ID: id, Session: "s", Language: "bash", Code: "echo answer=$((6 * 7))", Limits: jobs.Limits{TimeoutMS: 60_000}}
 		if result := must.Get(front.client.Run(t.Context(), job)); result.Stdout != "answer=42\n" || result.Attempts != 1 {
@@ -130,11 +130,14 @@ func TestAuditVerify(t *testing.T) {
 			replace(log["code"][0], "6 * 7", "7 * 6")
 			log["garbled"][1].Data = []byte("garbage")
 			*log["removed"][1] = nats.Msg{Subject: "mayfly.chunk.worker"}
+			for _, msg := range log["whole"] {
+				*msg = nats.Msg{Subject: "mayfly.chunk.worker"}
+			}
 			*log["swapped"][0], *log["swapped"][1] = *log["swapped"][1], *log["swapped"][0]
 		})
 		front := f.dispatcher()
 		wantFindings(t, session(front), 1, waiting, "changed 2 changed", "removed 1 removed", "swapped 0 reordered",
-			"output 2 unreadable", "code 0 unreadable", "garbled 0 unreadable")
+			"output 2 unreadable", "code 0 unreadable", "garbled 0 unreadable", "whole 0 removed")
 		wantFindings(t, []string{"removed", "--server", front.url}, 1, "removed 1 removed")
 		wantFindings(t, []string{"sound", "--server", front.url}, 0)
 	})

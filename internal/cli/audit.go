@@ -13,6 +13,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/internal/command"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 type auditCommand struct {
@@ -20,9 +21,9 @@ type auditCommand struct {
 	session string
 	json    bool
 
-	verify, printKeys bool
-	keys, saved       string // files
-	prunedBefore      time.Time
+	verify, export, printKeys bool
+	keys, saved               string // files
+	prunedBefore              time.Time
 }
 
 func newAudit() *cobra.Command {
@@ -34,15 +35,17 @@ func newAudit() *cobra.Command {
 the outcome: in full for one job, or a line an event for a session.
 
 --verify checks every signature and hash instead, names each event that was changed,
-removed, reordered or forged, and exits with 1 if there is one.
+removed, reordered or forged and each job that is missing from a session, and exits
+with 1 if there is one. --export prints a session as one file, with its code, output
+and keys, which --verify --trail checks with no server.
 
 Without --server it reads the folder that "mayfly serve" keeps, or --data, which
 no running server may be using. It runs no jobs and needs no engine.`,
 		Example: `  mayfly audit 5kq2xw7hzm4rj6tdy3nbvc2fae --server http://127.0.0.1:7070
   mayfly audit --session nightly --verify
   mayfly audit --print-keys > keys.json
-  mayfly audit --session nightly --json > trail.jsonl
-  mayfly audit --verify --trail trail.jsonl --keys keys.json`,
+  mayfly audit --session nightly --export > nightly.jsonl
+  mayfly audit --verify --trail nightly.jsonl --keys keys.json`,
 		RunE: action(a.run),
 	}
 	flags := cmd.Flags()
@@ -50,8 +53,9 @@ no running server may be using. It runs no jobs and needs no engine.`,
 	flags.StringVarP(&a.session, "session", "s", "", "`name` of the session to take when no job is named (default \"default\")")
 	flags.BoolVar(&a.json, "json", false, "print each event with its signature, or each finding, as a line of JSON")
 	flags.BoolVar(&a.verify, "verify", false, "check the trail instead of printing it")
+	flags.BoolVar(&a.export, "export", false, "print the session as one signed file, with its requests, results, trails and keys")
 	flags.StringVar(&a.keys, "keys", "", "trust only the keys in this `file`, and not the server's")
-	flags.StringVar(&a.saved, "trail", "", "verify this `file`, saved with --json, and not the server's trail")
+	flags.StringVar(&a.saved, "trail", "", "verify this `file`, saved with --export or --json, and not the server's trail")
 	flags.TimeVar(&a.prunedBefore, "pruned-before", time.Time{}, []string{time.RFC3339},
 		"with --trail, let jobs submitted before this RFC 3339 `time` lack their first events")
 	flags.BoolVar(&a.printKeys, "print-keys", false, "print the server's keys, in the form that --keys reads")
@@ -71,10 +75,12 @@ func (a *auditCommand) run(cmd *cobra.Command, msg *messenger, args []string) er
 		switch {
 		case a.printKeys:
 			return printKeys(ctx, conn, out)
+		case a.export:
+			return printExport(ctx, conn, out, cmp.Or(a.session, jobs.DefaultSession))
 		case len(args) == 1:
 			return a.printJob(ctx, conn, msg, out, args[0])
 		default:
-			return a.printSession(ctx, conn, out)
+			return a.printSession(ctx, conn, msg, out)
 		}
 	})
 }
@@ -88,6 +94,8 @@ func (a *auditCommand) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--keys and --trail each need the name of a file")
 	case a.printKeys && (a.verify || len(args) > 0):
 		return errors.New("--print-keys takes no job and no --verify")
+	case a.export && (a.verify || a.printKeys || len(args) > 0):
+		return errors.New("--export takes a --session, and no job, --verify or --print-keys")
 	case !a.verify && (a.saved != "" || a.keys != "" && os.Getenv(command.EnvName("keys")) == ""):
 		return errors.New("--keys and --trail need --verify")
 	case a.saved == "" && !a.prunedBefore.IsZero():
@@ -116,25 +124,37 @@ func (a *auditCommand) printJob(ctx context.Context, conn connection, msg *messe
 	return printText(out, jobReport(trail, job))
 }
 
-func (a *auditCommand) printSession(ctx context.Context, conn connection, out io.Writer) error {
+func (a *auditCommand) printSession(ctx context.Context, conn connection, msg *messenger, out io.Writer) error {
 	session, events := cmp.Or(a.session, jobs.DefaultSession), 0
-	for entry, err := range conn.SessionAudit(ctx, session) {
-		switch {
-		case err != nil:
-		case a.json:
-			err = printJSON(out, entry)
-		case events == 0:
-			err = printText(out, sessionHeader+sessionRow(entry.Event))
-		default:
-			err = printText(out, sessionRow(entry.Event))
-		}
+	var prunedBefore time.Time
+	for page, err := range conn.SessionTrail(ctx, session) {
 		if err != nil {
 			return err
 		}
-		events++
+		for _, entry := range page.Events {
+			if err := a.printEntry(out, entry, events == 0); err != nil {
+				return err
+			}
+			events++
+		}
+		prunedBefore = page.PrunedBefore
 	}
 	if events == 0 {
 		return fmt.Errorf("session %s has no audit trail", session)
 	}
+	if a.json && !prunedBefore.IsZero() {
+		msg.sayf("the retention has dropped older events: verify this with --pruned-before %s", prunedBefore.UTC().Format(time.RFC3339Nano))
+	}
 	return nil
+}
+
+func (a *auditCommand) printEntry(out io.Writer, entry audit.Entry, first bool) error {
+	switch {
+	case a.json:
+		return printJSON(out, entry)
+	case first:
+		return printText(out, sessionHeader+sessionRow(entry.Event))
+	default:
+		return printText(out, sessionRow(entry.Event))
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -31,6 +32,15 @@ type liveTrail struct {
 	sum    *verifyReport
 	pinned bool // keys are the user's, and never change
 	keys   atomic.Pointer[[]audit.Key]
+
+	mu    sync.Mutex
+	chain audit.Chain
+}
+
+func (l *liveTrail) withChain(use func(*audit.Chain)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	use(&l.chain)
 }
 
 func (l *liveTrail) fetchKeys(ctx context.Context) error {
@@ -48,33 +58,43 @@ func (l *liveTrail) fetchKeys(ctx context.Context) error {
 // verifySession reads a session's events only to learn of its jobs, and asks for
 // each job's trail. So it holds no trail open while a long queue is worked off.
 func (l *liveTrail) verifySession(ctx context.Context, session string) error {
+	var last *api.Trail
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(1 + verifyConcurrency)
 	group.Go(func() error {
 		seen := map[fingerprint]bool{}
-		for entry, err := range l.conn.SessionAudit(ctx, session) {
+		for page, err := range l.conn.SessionTrail(ctx, session) {
 			if err != nil {
 				return err
 			}
-			job := fingerprintOf(&entry.Event)
-			if seen[job] || ctx.Err() != nil {
-				continue
-			}
-			seen[job] = true
-			group.Go(func() error {
-				if err := l.verifyJob(ctx, entry.Job, ""); !isHTTPStatus(err, http.StatusNotFound) {
-					return err
+			last = page
+			for _, entry := range page.Events {
+				if job := fingerprintOf(&entry.Event); !seen[job] && ctx.Err() == nil {
+					seen[job] = true
+					group.Go(func() error { return l.verifyMember(ctx, entry.Job) })
 				}
-				return nil // the retention has taken it meanwhile
-			})
+			}
 		}
 		return ctx.Err()
 	})
-	err := group.Wait()
-	if err == nil && l.sum.jobs == 0 {
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	l.chain.Expect("the server", last.Latest)
+	missing := l.chain.Findings(last.PrunedBefore)
+	if l.sum.jobs == 0 && len(missing) == 0 {
 		return fmt.Errorf("session %s has no audit trail", session)
 	}
-	return err
+	return l.sum.Session(missing)
+}
+
+// verifyMember verifies a job that the session's trail has shown.
+func (l *liveTrail) verifyMember(ctx context.Context, id string) error {
+	l.withChain(func(chain *audit.Chain) { chain.Excuse(id) }) // until its trail is known to be sound
+	if err := l.verifyJob(ctx, id, ""); !isHTTPStatus(err, http.StatusNotFound) {
+		return err
+	}
+	return nil // the retention has taken it meanwhile
 }
 
 // verifyJob verifies one job, which must be of session unless that is empty.
@@ -82,7 +102,7 @@ func (l *liveTrail) verifyJob(ctx context.Context, id, session string) error {
 	trail, err := l.conn.Trail(ctx, id)
 	switch {
 	case isHTTPStatus(err, http.StatusInternalServerError):
-		return l.sum.add(nil, []audit.Finding{{Job: id, Kind: audit.Unreadable, Detail: "the server cannot read the trail: " + err.Error()}})
+		return l.sum.Trail(nil, []audit.Finding{{Job: id, Kind: audit.Unreadable, Detail: "the server cannot read the trail: " + err.Error()}})
 	case err != nil:
 		return err
 	case len(trail.Events) == 0:
@@ -103,7 +123,10 @@ func (l *liveTrail) verifyJob(ctx context.Context, id, session string) error {
 			return err
 		}
 	}
-	return l.sum.add(trail.Events, findings)
+	if len(findings) == 0 {
+		l.withChain(func(chain *audit.Chain) { chain.Add(trail.Events) })
+	}
+	return l.sum.Trail(trail.Events, findings)
 }
 
 func (l *liveTrail) checkEvents(ctx context.Context, trail *api.Trail) ([]audit.Finding, error) {

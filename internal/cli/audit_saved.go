@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -47,16 +49,42 @@ func (s savedTrail) verify(ctx context.Context, keys []audit.Key, sum *verifyRep
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.path, err)
 	}
+	sessions := savedSessions{}
 	for _, extents := range trails {
 		trail, err := readEvents(file, extents)
 		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return fmt.Errorf("%s: %w", s.path, err)
 		}
-		if err := sum.add(trail, audit.Verify(trail, keys, s.prunedBefore)); err != nil {
+		findings := audit.Verify(trail, keys, s.prunedBefore)
+		sessions.add(trail, len(findings) == 0)
+		if err := sum.Trail(trail, findings); err != nil {
+			return err
+		}
+	}
+	if s.job != "" || len(trails) == 1 && s.session == "" { // one job's trail does not claim to be its session's
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(sessions)) {
+		if err := sum.Session(sessions[name].Findings(s.prunedBefore)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// savedSessions has the chain of each session in a file.
+type savedSessions map[string]*audit.Chain
+
+func (s savedSessions) add(trail []audit.Entry, sound bool) {
+	name := fmt.Sprintf("%q%q", trail[0].Tenant, trail[0].Session)
+	if s[name] == nil {
+		s[name] = new(audit.Chain)
+	}
+	if sound {
+		s[name].Add(trail)
+	} else {
+		s[name].Excuse(trail[0].Job)
+	}
 }
 
 // locate returns where each chosen job's events are, in order of first appearance.

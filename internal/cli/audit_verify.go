@@ -24,9 +24,12 @@ func (a *auditCommand) runVerify(ctx context.Context, msg *messenger, out io.Wri
 	if len(args) == 1 {
 		saved.job = args[0]
 	}
-	if a.saved != "" && keys != nil {
+	switch {
+	case isExport(a.saved):
+		err = a.verifyExport(ctx, msg, keys, sum, args)
+	case a.saved != "" && keys != nil:
 		err = saved.verify(ctx, keys, sum)
-	} else {
+	default:
 		err = a.target.read(ctx, msg, "audit trail or keys", func(ctx context.Context, conn connection) (err error) {
 			live := &liveTrail{conn: conn, pinned: keys != nil, sum: sum}
 			live.keys.Store(&keys)
@@ -56,42 +59,61 @@ type verifyReport struct {
 
 	mu                                             sync.Mutex
 	jobs, events, unfinished, pruned, withFindings int
+	sandboxes, aboutSession                        int
 }
 
 // unfinished marks a line of output that is a notice, and no finding.
 const unfinished audit.Kind = "unfinished"
 
-// add reports on one job, whose trail is not empty unless there is a finding.
-func (v *verifyReport) add(trail []audit.Entry, findings []audit.Finding) error {
+// Trail reports on one job or live sandbox, whose trail is not empty unless there is a finding.
+func (v *verifyReport) Trail(trail []audit.Entry, findings []audit.Finding) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.jobs, v.events = v.jobs+1, v.events+len(trail)
+	v.events += len(trail)
+	ofSandbox := len(trail) > 0 && trail[0].Sandbox != nil
+	if ofSandbox {
+		v.sandboxes++
+	} else {
+		v.jobs++
+	}
 	if len(findings) > 0 {
 		v.withFindings++
-	} else if last := trail[len(trail)-1]; last.Type != audit.Finished {
+	} else if last := trail[len(trail)-1]; last.Type != audit.Finished && !ofSandbox {
 		v.unfinished++
 		findings = []audit.Finding{{Job: last.Job, Index: last.Index, Kind: unfinished, Detail: fmt.Sprintf("the trail ends at %q, with no result", last.Type)}}
 	} else if trail[0].Index > 0 {
 		v.pruned++
 	}
+	return v.print(findings)
+}
+
+// Session reports what is wrong beside the trails that are there.
+func (v *verifyReport) Session(findings []audit.Finding) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.aboutSession += len(findings)
+	return v.print(findings)
+}
+
+func (v *verifyReport) print(findings []audit.Finding) error {
+	if v.json {
+		return printJSONLines(v.out, findings)
+	}
 	for _, finding := range findings {
-		if err := v.print(finding); err != nil {
+		if err := printText(v.out, sanitize.Text(finding.String())+"\n"); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (v *verifyReport) print(finding audit.Finding) error {
-	if v.json {
-		return printJSON(v.out, finding)
-	}
-	return printText(v.out, sanitize.Text(finding.String())+"\n")
-}
-
 // conclude prints the summary, and returns the command's exit.
 func (v *verifyReport) conclude(msg *messenger) error {
-	summary := fmt.Sprintf("checked %s of %s: %d sound", count(v.events, "event"), count(v.jobs, "job"), v.jobs-v.unfinished-v.withFindings)
+	checked := count(v.jobs, "job")
+	if v.sandboxes > 0 {
+		checked += fmt.Sprintf(" and %s of live sandboxes", count(v.sandboxes, "trail"))
+	}
+	summary := fmt.Sprintf("checked %s of %s: %d sound", count(v.events, "event"), checked, v.jobs+v.sandboxes-v.unfinished-v.withFindings)
 	if v.pruned > 0 {
 		summary += fmt.Sprintf(" (%d without first events, which the retention dropped)", v.pruned)
 	}
@@ -101,12 +123,15 @@ func (v *verifyReport) conclude(msg *messenger) error {
 	if v.withFindings > 0 {
 		summary += fmt.Sprintf(", %d with findings", v.withFindings)
 	}
+	if v.aboutSession > 0 {
+		summary += fmt.Sprintf("; %s about the session as a whole", count(v.aboutSession, "finding"))
+	}
 	if v.json {
 		msg.sayf("%s", summary)
 	} else if err := printText(v.out, summary+"\n"); err != nil {
 		return err
 	}
-	if v.withFindings > 0 {
+	if v.withFindings+v.aboutSession > 0 {
 		return &exitError{code: exitFailure}
 	}
 	return nil

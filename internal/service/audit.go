@@ -8,6 +8,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/internal/store/joblog"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // A page of a session's trail ends at whichever comes first.
@@ -41,9 +42,6 @@ func (s *Service) JobAudit(ctx context.Context, c Caller, id string) (*api.Trail
 
 // SessionAudit returns a page of the audit trails of a session's jobs.
 func (s *Service) SessionAudit(ctx context.Context, c Caller, session, cursor string) (*api.Trail, error) {
-	if err := jobs.ValidateName("id", session); err != nil {
-		return nil, err
-	}
 	from, err := parseSequence(cursor)
 	if err != nil {
 		return nil, err
@@ -51,25 +49,43 @@ func (s *Service) SessionAudit(ctx context.Context, c Caller, session, cursor st
 	if err := c.share.Hold(ctx, 2*trailPageBytes); err != nil {
 		return nil, err
 	}
-	ctx, cancel := queueContext(ctx)
-	defer cancel()
-	storage, err := s.cfg.Queue.Log.Storage(ctx)
+	latest, storage, err := s.chainEnds(ctx, c, session)
 	if err != nil {
 		return nil, err
 	}
-	trail, size := &api.Trail{PrunedBefore: storage.PrunedBefore}, 0
+	ctx, cancel := queueContext(ctx)
+	defer cancel()
+	trail, size := &api.Trail{Latest: latest, PrunedBefore: storage.PrunedBefore}, 0
 	for record, err := range s.cfg.Queue.Log.Scan(ctx, joblog.Filter{Tenant: c.tenant, Session: session}, from, storage.Last) {
 		if err != nil {
 			return nil, err
 		}
 		if len(trail.Events) == trailPageEvents || size > trailPageBytes {
-			trail.Next = strconv.FormatUint(record.Seq, 10)
+			trail.Next, trail.Latest = strconv.FormatUint(record.Seq, 10), nil
 			break
 		}
 		trail.Events = append(trail.Events, record.Entry)
 		size += len(record.Seal.Signed)
 	}
 	return trail, nil
+}
+
+// chainEnds returns where a session's chain ends, and then the state of the log, which therefore has those jobs.
+func (s *Service) chainEnds(ctx context.Context, c Caller, session string) ([]audit.Link, joblog.Storage, error) {
+	if err := jobs.ValidateName("id", session); err != nil {
+		return nil, joblog.Storage{}, err
+	}
+	ctx, cancel := queueContext(ctx)
+	defer cancel()
+	latest, err := s.cfg.Queue.Log.Latest(ctx, c.tenant, session)
+	if err != nil {
+		return nil, joblog.Storage{}, err
+	}
+	storage, err := s.cfg.Queue.Log.Storage(ctx)
+	if storage.Used == 0 { // the retention has taken everything
+		latest = nil
+	}
+	return latest, storage, err
 }
 
 // AuditKeys lists the keys that sign audit events.

@@ -34,6 +34,32 @@ type Bookmark struct {
 	End    bool   // the reader has the result
 }
 
+const (
+	bookmarkFormat = "%x-%d-%d-%08x"
+	// endID is the id of the result, after which there is nothing.
+	endID = "end"
+)
+
+// String returns the id of the event that takes a reader to b.
+func (b Bookmark) String() string {
+	if b.End {
+		return endID
+	}
+	return fmt.Sprintf(bookmarkFormat, b.Run, b.Offsets[0], b.Offsets[1], b.Status)
+}
+
+// ParseBookmark reads a Last-Event-ID, which may be empty.
+func ParseBookmark(id string) (b Bookmark, err error) {
+	if id == "" || id == endID {
+		return Bookmark{End: id == endID}, nil
+	}
+	_, err = fmt.Sscanf(id, bookmarkFormat, &b.Run, &b.Offsets[0], &b.Offsets[1], &b.Status)
+	if err != nil || b.String() != id {
+		return b, jobs.Invalid("Last-Event-ID", "is not the id of an event")
+	}
+	return b, nil
+}
+
 // emitter sends one reader the events that it lacks, until send returns false.
 type emitter struct {
 	send    func(Event) bool

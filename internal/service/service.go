@@ -63,13 +63,13 @@ type Config struct {
 
 // Service keeps nothing of its own, so that of any dispatcher can answer for any job.
 type Service struct {
-	cfg            Config
-	waiters, views *semaphore.Weighted
-	batched        *semaphore.Weighted // the half of waiters that batches may take
-	streams        *semaphore.Weighted
-	watchers       watchers
-	stopping       context.Context // ends when waiters must be answered
-	stop           context.CancelFunc
+	cfg              Config
+	waiters, views   *semaphore.Weighted
+	batched          *semaphore.Weighted // the half of waiters that batches may take
+	exports, streams *semaphore.Weighted
+	watchers         watchers
+	stopping         context.Context // ends when waiters must be answered
+	stop             context.CancelFunc
 
 	// storedMocks has the policies whose mocks were stored lately, so that their jobs need not each do so.
 	storedMocks *lru.Cache[policyOfTenant, storedBlob]
@@ -85,7 +85,7 @@ func New(cfg Config) *Service {
 	mocks, _ := lru.New[policyOfTenant, storedBlob](maxStoredMocks) // its one error is for a size below 1
 	s := &Service{cfg: cfg, waiters: semaphore.NewWeighted(cfg.MaxWaiters), views: semaphore.NewWeighted(maxViews), storedMocks: mocks}
 	s.batched = semaphore.NewWeighted((cfg.MaxWaiters + 1) / 2)
-	s.streams = semaphore.NewWeighted(maxStreams)
+	s.streams, s.exports = semaphore.NewWeighted(maxStreams), semaphore.NewWeighted(maxExports)
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.SetRules(cfg.Rules)
 	return s

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // defaultMaxBytes is the size of a new log when the server has that much to give.
@@ -114,7 +116,7 @@ func (c *Conn) Attach(ctx context.Context) error {
 	})
 	defer slow.Stop()
 	for name, stream := range c.streams {
-		if name == SignInStream { // which a worker may not open
+		if name == SignInStream || name == ChainStream && c.Signer.Role == audit.Worker { // which a worker may not open
 			continue
 		}
 		err := Retry(ctx, "open stream "+name, func(ctx context.Context) (err error) {

@@ -15,11 +15,12 @@ const (
 	FixtureStream  = "MAYFLY_FIXTURES"
 	CallbackStream = "MAYFLY_CALLBACKS"
 	ReceiptStream  = "MAYFLY_RECEIPTS"
+	ChainStream    = "MAYFLY_CHAINS"
 	SignInStream   = "MAYFLY_SIGNINS"
 	SandboxStream  = "MAYFLY_SANDBOXES"
 )
 
-var streamNames = []string{LogStream, LaneStream, StateStream, BlobStream, FixtureStream, CallbackStream, ReceiptStream, SignInStream, SandboxStream}
+var streamNames = []string{LogStream, LaneStream, StateStream, BlobStream, FixtureStream, CallbackStream, ReceiptStream, ChainStream, SignInStream, SandboxStream}
 
 const (
 	// ChunkSize is the most content in one message. It leaves room under NATS's default
@@ -33,6 +34,8 @@ const (
 	MaxAttachments = 100_000
 	// MaxCallbacks is the most callbacks that a fleet owes, and again the most receipts that it keeps.
 	MaxCallbacks = 1_000_000
+	// maxChains is the most sessions whose chains' ends are kept. One more drops those of the longest idle.
+	maxChains = 1_000_000
 	// SignInLifetime is the longest that a sign-in is kept.
 	SignInLifetime = 12 * time.Hour
 	// MaxSignIns bounds those of one tenant and name. One more ends the oldest.
@@ -81,6 +84,9 @@ func (l Layout) smallStreams() []jetstream.StreamConfig {
 	}, {
 		Name: ReceiptStream, Subjects: []string{ReceiptPrefix + "*"},
 		MaxMsgsPerSubject: 1, MaxMsgs: MaxCallbacks, MaxAge: l.Retention,
+	}, {
+		Name: ChainStream, Subjects: []string{ChainPrefix + "*.*"},
+		MaxMsgsPerSubject: 1, MaxMsgs: maxChains, MaxAge: l.Retention,
 	}, {
 		Name: SignInStream, Subjects: []string{SignInPrefix + "*.*"},
 		MaxMsgsPerSubject: MaxSignIns, MaxAge: SignInLifetime,

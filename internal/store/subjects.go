@@ -18,6 +18,7 @@ import (
 //	mayfly.fixtures.SESSION             which blob holds a session's fixtures
 //	mayfly.callback.JOB                 a result that is owed to a URL
 //	mayfly.receipt.JOB                  how that ended
+//	mayfly.chain.TENANT.SESSION         the latest jobs of a session, which its next one names
 //	mayfly.signin.TENANT.NAME           a session of the console
 //	mayfly.sandbox.TENANT.ID.KIND       an event of a live sandbox
 //	mayfly.lane.LANE.ORIGIN             a ticket
@@ -35,6 +36,7 @@ const (
 	FixturesPrefix          = "mayfly.fixtures."
 	CallbackPrefix          = "mayfly.callback."
 	ReceiptPrefix           = "mayfly.receipt."
+	ChainPrefix             = "mayfly.chain."
 	SignInPrefix            = "mayfly.signin."
 	SandboxPrefix           = "mayfly.sandbox."
 	LanePrefix              = "mayfly.lane."

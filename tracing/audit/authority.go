@@ -9,28 +9,37 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-// checkSigner checks that a trusted node wrote l, and had the right to.
-func (v *verifier) checkSigner(l *link) {
+// RolesOf returns the roles in which keys trust a node's signatures with key. If there are none, it says why.
+func RolesOf(keys []Key, key []byte, node string) (map[Role]bool, Kind) {
 	// A key can be listed more than once, since any node can enrol any public key.
-	var known, revoked bool
-	roles := map[Role]bool{}
-	signer := hex.EncodeToString(l.Seal.Key)
-	for _, key := range v.keys {
-		if !strings.EqualFold(key.Key, signer) {
-			continue
-		}
-		known, revoked = true, revoked || key.Revoked
-		if key.Node == l.Node {
-			roles[key.Role] = true
+	roles, why := map[Role]bool{}, UnknownKey
+	signer := hex.EncodeToString(key)
+	for _, listed := range keys {
+		switch {
+		case !strings.EqualFold(listed.Key, signer):
+		case listed.Revoked:
+			return nil, RevokedKey
+		case listed.Node == node:
+			roles[listed.Role] = true
+		default:
+			why = WrongNode
 		}
 	}
-	switch {
-	case !known:
-		v.report(l.Index, UnknownKey, "%q signed it with the unknown key %s", l.Node, signer)
-	case revoked:
-		v.report(l.Index, RevokedKey, "%q signed it with the revoked key %s", l.Node, signer)
-	case len(roles) == 0:
-		v.report(l.Index, WrongNode, "it names %q, but the key %s is another node's", l.Node, signer)
+	if len(roles) == 0 {
+		return nil, why
+	}
+	return roles, ""
+}
+
+// checkSigner checks that a trusted node wrote l, and had the right to.
+func (v *verifier) checkSigner(l *link) {
+	switch roles, why := RolesOf(v.keys, l.Seal.Key, l.Node); why {
+	case UnknownKey:
+		v.report(l.Index, why, "%q signed it with the unknown key %x", l.Node, l.Seal.Key)
+	case RevokedKey:
+		v.report(l.Index, why, "%q signed it with the revoked key %x", l.Node, l.Seal.Key)
+	case WrongNode:
+		v.report(l.Index, why, "it names %q, but the key %x is another node's", l.Node, l.Seal.Key)
 	default:
 		if rule := v.broken(l, roles); rule != "" {
 			v.report(l.Index, Forbidden, "%q wrote it, but %s", l.Node, rule)

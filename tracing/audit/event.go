@@ -44,6 +44,8 @@ type Event struct {
 	Image   string    `json:"image,omitempty" doc:"Digest of the image on which an attempt starts."`
 	Payload string    `json:"payload_sha256,omitempty" doc:"Digest of the job or result stored with the event."`
 
+	Follows []Link `json:"follows,omitzero" required:"false" doc:"On a submission: earlier jobs of its session."`
+
 	Snapshot string `json:"snapshot,omitempty" doc:"On the approval of a job with a workspace: the only files that it may start from, or none for a session that has none."`
 
 	Call  *jobs.Call `json:"call,omitempty" doc:"On a called event."`

@@ -28,12 +28,15 @@ const Unreadable Kind = "unreadable"
 // Finding is one thing wrong with a trail. Job and Detail can hold text that a
 // forger chose.
 type Finding struct {
-	Job    string `json:"job"`
+	Job    string `json:"job"`   // empty if it is about an export as a whole
 	Index  int    `json:"index"` // of the event at fault
 	Kind   Kind   `json:"kind"`
 	Detail string `json:"detail"`
 }
 
 func (f Finding) String() string {
+	if f.Job == "" && f.Index == 0 {
+		return fmt.Sprintf("the file: %s: %s", f.Kind, f.Detail)
+	}
 	return fmt.Sprintf("job %q, event %d: %s: %s", f.Job, f.Index, f.Kind, f.Detail)
 }

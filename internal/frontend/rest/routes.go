@@ -95,6 +95,7 @@ func (s *server) routes() []route {
 		on("GET /v1/sessions", "listSessions", "List sessions with their quotas", s.listSessions, cursor, limit),
 		on("GET /v1/sessions/{id}", "getSession", "Get a session's quota used and left", byID(s.service.Session)),
 		on("GET /v1/sessions/{id}/audit", "getSessionAudit", "Get the audit trails of a session's jobs", s.getSessionAudit, cursor),
+		on("GET /v1/sessions/{id}/export", "exportSession", "Download a session as one file that verifies offline", s.exportSession),
 		on("PUT /v1/sessions/{id}/fixtures", "putFixtures", "Give a session mocks, files and variables", s.putFixtures).withBody(policy.Fixtures{}),
 		on("GET /v1/sessions/{id}/fixtures", "getFixtures", "Get a session's fixtures", byID(s.service.Fixtures)),
 		on("DELETE /v1/sessions/{id}/fixtures", "deleteFixtures", "Remove a session's fixtures", byID(s.service.DeleteFixtures)),

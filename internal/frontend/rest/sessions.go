@@ -10,6 +10,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/service"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
+	"github.com/mayfly-fleet/mayfly/tracing/export"
 )
 
 func (s *server) listSessions(c *call) (*api.SessionList, error) {
@@ -22,6 +23,17 @@ func (s *server) listSessions(c *call) (*api.SessionList, error) {
 
 func (s *server) getSessionAudit(c *call) (*api.Trail, error) {
 	return s.service.SessionAudit(c.Context(), c.caller, c.id(), c.query("cursor"))
+}
+
+func (s *server) exportSession(c *call) (http.Handler, error) {
+	session, err := s.service.OpenExport(c.Context(), c.caller, c.id())
+	if err != nil {
+		return nil, err
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		startStream(w, export.MediaType)
+		c.spool.SendExport(r.Context(), w, session)
+	}), nil
 }
 
 func (s *server) putFixtures(c *call) (*api.AttachedFixtures, error) {

@@ -9,33 +9,7 @@ import (
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/internal/service"
-	"github.com/mayfly-fleet/mayfly/jobs"
 )
-
-const (
-	bookmarkFormat = "%x-%d-%d-%08x"
-	// endID is the id of the result, after which there is nothing.
-	endID = "end"
-)
-
-// eventID returns the id of the event that takes a reader to b.
-func eventID(b service.Bookmark) string {
-	if b.End {
-		return endID
-	}
-	return fmt.Sprintf(bookmarkFormat, b.Run, b.Offsets[0], b.Offsets[1], b.Status)
-}
-
-func parseEventID(id string) (b service.Bookmark, err error) {
-	if id == "" || id == endID {
-		return service.Bookmark{End: id == endID}, nil
-	}
-	_, err = fmt.Sscanf(id, bookmarkFormat, &b.Run, &b.Offsets[0], &b.Offsets[1], &b.Status)
-	if err != nil || eventID(b) != id {
-		return b, jobs.Invalid("Last-Event-ID", "is not the id of an event")
-	}
-	return b, nil
-}
 
 // eventStream sends a job's feed as server-sent events. After an error it writes nothing.
 type eventStream struct {
@@ -47,7 +21,7 @@ type eventStream struct {
 }
 
 func (s *server) getJobEvents(c *call) (*eventStream, error) {
-	from, err := parseEventID(c.Header.Get("Last-Event-ID"))
+	from, err := service.ParseBookmark(c.Header.Get("Last-Event-ID"))
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +106,7 @@ func writeEvent(w io.Writer, event service.Event) error {
 	case api.EventResult:
 		data = event.Result
 	}
-	return writeNamed(w, event.Type, eventID(event.At), data)
+	return writeNamed(w, event.Type, event.At.String(), data)
 }
 
 // writeNamed relies on JSON having no line break of its own.

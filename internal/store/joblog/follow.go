@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/mayfly-fleet/mayfly/internal/store"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 // readAhead is the records read ahead of a follower. A limit in bytes would have the client
@@ -36,6 +37,9 @@ func (l *Log) Follow(ctx context.Context, from uint64, visit func(*Record), caug
 	for err == nil {
 		err = l.follow(ctx, seen, func(at Mark, record *Record) {
 			seen = at
+			if record != nil && record.Type == audit.Submitted {
+				l.chains.stored(record, true)
+			}
 			if record != nil {
 				visit(record)
 			}
@@ -50,6 +54,9 @@ func (l *Log) Follow(ctx context.Context, from uint64, visit func(*Record), caug
 			l.conn.Logger.Warn("resuming the log", "after", seen.Seq, "error", err)
 			err = nil
 		}
+	}
+	if errors.Is(err, store.ErrRewound) {
+		l.chains.forget()
 	}
 	return err
 }

@@ -33,6 +33,7 @@ type Log struct {
 	stream   *store.Stream
 	blobs    *blobs.Store
 	testSets *blobs.Cache[[]jobs.Test]
+	chains   *chains
 	scans    *semaphore.Weighted // bounds the consumers that scans hold
 	reading  *semaphore.Weighted // bounds the output held of jobs that are being cancelled
 }
@@ -41,7 +42,7 @@ type Log struct {
 func New(conn *store.Conn, content *blobs.Store) *Log {
 	return &Log{
 		conn: conn, stream: conn.Stream(store.LogStream), blobs: content, testSets: blobs.NewCache(content, maxCachedTests, parseTests),
-		scans: semaphore.NewWeighted(maxScans), reading: semaphore.NewWeighted(maxReadingBytes),
+		chains: newChains(), scans: semaphore.NewWeighted(maxScans), reading: semaphore.NewWeighted(maxReadingBytes),
 	}
 }
 

@@ -116,8 +116,12 @@ func (l *Log) Storage(ctx context.Context) (Storage, error) {
 	return storage, nil
 }
 
-// SaveCheckpoint records that every job submitted before seq has finished.
+// SaveCheckpoint records that every job submitted before seq has finished. It first saves where
+// the sessions' chains end, since a dispatcher that starts will not read those jobs.
 func (l *Log) SaveCheckpoint(ctx context.Context, seq uint64) error {
+	if err := l.saveChains(ctx); err != nil && ctx.Err() == nil { // a full disk needs the retention to go on
+		l.conn.Logger.WarnContext(ctx, "the ends of some sessions' chains are not saved yet", "error", err)
+	}
 	if err := l.stream.Sync(ctx, max(seq, 1)-1); err != nil { // it must not outlast what it describes
 		return err
 	}

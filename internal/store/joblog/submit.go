@@ -67,7 +67,7 @@ func (l *Log) Submit(ctx context.Context, s *Submission) (*Job, error) {
 			return nil, err
 		}
 	}
-	record, appendErr := l.append(ctx, nil, s.event, &pendingPayload{data: s.data})
+	record, appendErr := l.appendLinked(ctx, s.event, s.data)
 	if record == nil {
 		return nil, appendErr
 	}
@@ -76,4 +76,20 @@ func (l *Log) Submit(ctx context.Context, s *Submission) (*Job, error) {
 		return nil, err
 	}
 	return job, appendErr
+}
+
+// appendLinked is [Log.append] for a job's first record, which it adds to its session's chain.
+func (l *Log) appendLinked(ctx context.Context, event audit.Event, data []byte) (_ *Record, err error) {
+	session := sessionKey{event.Tenant, event.Session}
+	event.Follows, err = l.readChain(ctx, session, (*chain).take)
+	if err != nil {
+		return nil, err
+	}
+	record, err := l.append(ctx, nil, event, &pendingPayload{data: data})
+	if err != nil {
+		l.chains.release(session, event.Follows)
+		return record, err
+	}
+	l.chains.stored(record, false)
+	return record, nil
 }
