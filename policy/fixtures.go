@@ -28,6 +28,7 @@ type Fixtures struct {
 	MaxCalls int64             `json:"max_calls,omitzero" yaml:"max_calls" required:"false" doc:"The most calls that the session may make to mocked hosts."`
 	Files    []FixtureFile     `json:"files,omitempty" yaml:"files" doc:"Placed in each job's workspace, unless the job has a file at that path. A session's saved workspace gets each once."`
 	Env      map[string]string `json:"env,omitempty" yaml:"env" doc:"Set for each job, unless the job sets that variable."`
+	Canaries Canaries          `json:"canaries,omitempty" yaml:"-" doc:"Secrets that the rest holds, by name. The console points out where they turn up, and no job is given this list."`
 }
 
 // FixtureFile is a file in the workspace. It has at most one kind of content.
@@ -41,7 +42,7 @@ type FixtureFile struct {
 // Validate checks the fixtures, and their files and variables as it would a job's. The
 // error joins one [*jobs.FieldError] for each fault.
 func (f *Fixtures) Validate() error {
-	errs := []error{validateMocks(f.Mocks), f.Apply(&jobs.Job{Code: "-"}).Validate()}
+	errs := []error{validateMocks(f.Mocks), f.Canaries.validate(), f.Apply(&jobs.Job{Code: "-"}).Validate()}
 	if f.MaxCalls < 0 {
 		errs = append(errs, jobs.Invalid("max_calls", "cannot be negative; leave it out for no limit"))
 	}
