@@ -39,11 +39,11 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // store is a NATS server whose log the test writes as dispatchers and workers would.
 type stored struct {
-	t    *testing.T
+	t    testing.TB
 	nats *server.Server
 }
 
-func newStore(t *testing.T) stored {
+func newStore(t testing.TB) stored {
 	nats := must.Get(server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, JetStream: true, StoreDir: t.TempDir()}))
 	nats.Start()
 	t.Cleanup(func() { nats.Shutdown(); nats.WaitForShutdown() })
