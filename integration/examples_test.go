@@ -42,7 +42,7 @@ off-by-one: ok, not passed
 	config, script := string(must.Get(os.ReadFile("../examples/pipeline/mayfly.yaml"))), must.Get(filepath.Abs("../examples/pipeline/pipeline.py"))
 
 	own := &python{dir: py.dir}
-	own.serve(t, strings.ReplaceAll(config, ":8787", ":"+port), "")
+	own.serve(t, "native", strings.ReplaceAll(config, ":8787", ":"+port), "")
 	own.env = append(own.env, string(regexp.MustCompile(`WEBHOOK_SECRET=\S+`).Find(must.Get(os.ReadFile(script)))))
 	held.Close()
 	if got := own.run(t, script, port); got != want {

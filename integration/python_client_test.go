@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -30,7 +31,9 @@ policies:
 func TestPythonClient(t *testing.T) {
 	t.Parallel()
 	py := installPythonClient(t)
-	py.serve(t, pythonConfig, pythonToken)
+	live := *py // only gVisor has live sandboxes
+	py.serve(t, "native", pythonConfig, pythonToken)
+	live.serve(t, "gvisor", pythonConfig, pythonToken)
 
 	t.Run("package", func(t *testing.T) {
 		where := py.run(t, "-c", "import importlib.resources as r; print((r.files('mayfly') / 'py.typed').resolve(strict=True))")
@@ -42,21 +45,46 @@ func TestPythonClient(t *testing.T) {
 		tests := must.Get(filepath.Abs("../clients/python/tests"))
 		for _, file := range must.Get(filepath.Glob(tests + "/test_*.py")) {
 			t.Run(filepath.Base(file), func(t *testing.T) {
+				py := py
+				if filepath.Base(file) == "test_sandbox.py" {
+					py = &live
+				}
 				py.run(t, "-m", "unittest", "discover", "--start-directory="+tests, "--pattern="+filepath.Base(file))
 			})
 		}
 	})
 	t.Run("documents", func(t *testing.T) {
-		py.runsExamplesOf(t, "clients/python/README.md")
+		live.runsExamplesOf(t, "clients/python/README.md")
 	})
 	t.Run("agent-loop", py.agentLoop)
 	t.Run("pipeline", py.pipeline)
 }
 
+// TestInspect gives the client's wheel to a Python that has Inspect, which must find the
+// provider by its entry point.
+func TestInspect(t *testing.T) {
+	t.Parallel()
+	interpreter := os.Getenv("MAYFLY_TEST_INSPECT")
+	if interpreter == "" {
+		t.Skip("needs Inspect, which the tests do not install; set MAYFLY_TEST_INSPECT to a Python that has inspect_ai and pytest")
+	}
+	py := installPythonClient(t)
+	py.serve(t, "gvisor", pythonConfig, pythonToken)
+	packages := py.run(t, "-c", "import sysconfig; print(sysconfig.get_path('purelib'), end='')")
+	py.interpreter, py.env = interpreter, append(py.env, "PYTHONPATH="+packages, "INSPECT_DISPLAY=none")
+
+	t.Run("checks", func(t *testing.T) {
+		tests := must.Get(filepath.Abs("../clients/python/tests"))
+		t.Log(py.run(t, "-m", "unittest", "discover", "--start-directory="+tests, "--pattern=inspect_checks.py"))
+	})
+	t.Run("documents", func(t *testing.T) { py.runsExamplesOf(t, "docs/inspect.md") })
+}
+
 // python is a fresh virtual environment that has the client's wheel, and the host's httpx.
 type python struct {
-	dir string
-	env []string
+	dir         string
+	env         []string
+	interpreter string // in place of the environment's own
 }
 
 func installPythonClient(t *testing.T) *python {
@@ -73,16 +101,16 @@ func installPythonClient(t *testing.T) *python {
 }
 
 // serve starts the server that the environment's programs use from now on.
-func (py *python) serve(t *testing.T, config, token string) {
+func (py *python) serve(t *testing.T, backend, config, token string) {
 	t.Helper()
-	server := spawn(t, "mayfly", nil, "serve", "--backend=native", "--listen=127.0.0.1:0", "--slots=4",
+	server := spawn(t, "mayfly", nil, "serve", "--backend="+backend, "--listen=127.0.0.1:0", "--slots=4",
 		"--data="+t.TempDir(), "--config="+write(t, "mayfly.yaml", config))
 	py.env = []string{"MAYFLY_SERVER=" + server.logged("serving")["url"].(string), "MAYFLY_TOKEN=" + token}
 }
 
 func (py *python) run(t *testing.T, args ...string) (stdout string) {
 	t.Helper()
-	return py.exec(t, filepath.Join(py.dir, "bin", "python"), args...)
+	return py.exec(t, cmp.Or(py.interpreter, filepath.Join(py.dir, "bin", "python")), args...)
 }
 
 // exec runs a program that sees none of the caller's variables.

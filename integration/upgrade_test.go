@@ -90,7 +90,7 @@ func TestUpgrade(t *testing.T) {
 
 	t.Run("the released Python client passes its own tests", func(t *testing.T) {
 		py := &python{dir: t.TempDir()}
-		py.serve(t, pythonConfig, pythonToken)
+		py.serve(t, "native", pythonConfig, pythonToken)
 		py.env = append(py.env, "PYTHONPATH="+filepath.Join(old.Source, "clients/python/src"))
 		// Two of them require that the client has all of the server's routes and fields.
 		py.exec(t, "/usr/bin/python3", "-c", `
