@@ -109,6 +109,8 @@ class AsyncClient(Jobs):
         session: str | None = None,
         policy: str | None = None,
         isolation: Isolation | None = None,
+        egress: Sequence[str] | None = None,
+        credentials: Sequence[str] | None = None,
         id: str | None = None,
     ) -> Opening[AsyncLiveSandbox]:
         """Creates a live sandbox, and gives it once it can take a job. Await this, or use `async with` to end it too.
@@ -119,6 +121,7 @@ class AsyncClient(Jobs):
         creation = create_sandbox(
             self._calls, id, session, policy, idle, lifetime,
             image=image, env=env, limits=limits, labels=labels, isolation=isolation,
+            egress=egress, credentials=credentials,
         )
         return Opening(self._http, creation, AsyncLiveSandbox)
 

@@ -44,7 +44,7 @@ class Container:
     limits: Limits | None = None
     command: Sequence[str] = ()  # runs in the background
     healthcheck: Healthcheck | None = None
-    offline: bool = False  # it must reach no host
+    egress: Sequence[str] | None = None  # narrows the policy's hosts
 
 
 def from_image(image: str) -> Container:
@@ -71,7 +71,7 @@ def from_compose(document: Any, variables: Mapping[str, str]) -> Container:
         limits=_limits(service),
         command=[*_words(service.get("entrypoint")), *_words(service.get("command"))],
         healthcheck=_healthcheck(service.get("healthcheck") or {}),
-        offline=service.get("network_mode") == "none",
+        egress=() if service.get("network_mode") == "none" else None,
     )
 
 

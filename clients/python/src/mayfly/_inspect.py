@@ -74,12 +74,9 @@ class MayflySandboxEnvironment(SandboxEnvironment):
         session = os.environ.get("MAYFLY_SESSION") or f"inspect-{new_id()}"
         client = AsyncClient(session=session)
         try:
-            if container.offline and (policy := await client.policy()).hosts:
-                raise ValueError(
-                    f"the service has network_mode none, but policy {policy.name!r} allows {', '.join(policy.hosts)}: "
-                    "name a policy without hosts in MAYFLY_POLICY"
-                )
-            sandbox = await client.sandbox(container.image, env=container.env, limits=container.limits, labels=labels)
+            sandbox = await client.sandbox(
+                container.image, env=container.env, limits=container.limits, egress=container.egress, labels=labels
+            )
         except BaseException:
             await client.aclose()
             raise

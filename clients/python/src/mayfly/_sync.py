@@ -104,6 +104,8 @@ class Client(Jobs):
         session: str | None = None,
         policy: str | None = None,
         isolation: Isolation | None = None,
+        egress: Sequence[str] | None = None,
+        credentials: Sequence[str] | None = None,
         id: str | None = None,
     ) -> LiveSandbox:
         """Creates a live sandbox, and returns it once it can take a job. Leaving its `with` block ends it.
@@ -114,6 +116,7 @@ class Client(Jobs):
         creation = create_sandbox(
             self._calls, id, session, policy, idle, lifetime,
             image=image, env=env, limits=limits, labels=labels, isolation=isolation,
+            egress=egress, credentials=credentials,
         )
         return LiveSandbox(self._http, drive(self._http, creation))
 
