@@ -27,7 +27,7 @@ policies:
   few: {quota: {sandboxes: 2, sandbox_memory_mb: 1500}}
   metered: {quota: {cpu_ms: 1500}}
   guarded: {block: [forbidden], approve: [send_email]}
-  mocked: {mocks: [{host: tool.example, body: "mocked\n"}]}
+  mocked: {mocks: [{host: tool.example, sequence: [{body: "mocked\n"}]}]}
   strict: {noexec: true}
   brief: {sandboxes: {max_lifetime: 1h}}
 tenants:
