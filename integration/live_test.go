@@ -32,6 +32,7 @@ policies:
   brief: {sandboxes: {max_lifetime: 1h}}
 tenants:
   one:
+    policies: [default, few, metered, guarded, mocked, strict, brief]
     tokens: [{name: a, token: the-token-of-tenant-one}, {name: boss, token: the-token-of-tenant-boss, role: approver}]
   two:
     tokens: [{name: a, token: the-token-of-tenant-two}]

@@ -57,7 +57,7 @@ func applyPolicy(rules policy.Policy, job *jobs.Job, box *sandboxes.Sandbox) (jo
 func (s *Service) resolveLive(rules policy.Policy, resolved *jobs.Job, box *sandboxes.Sandbox, request *audit.Request) (err error) {
 	request.Live, request.Cell, request.User = resolved.NeedsLive(), resolved.Cell, resolved.User
 	if box != nil {
-		request.Step = &audit.Step{Sandbox: box.ID, Rollbacks: box.Rollbacks, Wake: resolved.Wake}
+		request.Step = &audit.SandboxStep{Sandbox: box.ID, Rollbacks: box.Rollbacks, Wake: resolved.Wake}
 	}
 	if resolved.Wake {
 		request.Language, request.MaxAttempts = "", jobs.DefaultMaxAttempts

@@ -194,7 +194,7 @@ func (b *liveSandbox) adopt(now *sandboxes.Sandbox, asked time.Time) {
 
 // outcomeAfter returns that of the steps that were running when the sandbox came to be as now shows it.
 func (b *liveSandbox) outcomeAfter(now *sandboxes.Sandbox) error {
-	if refusal := now.Refuses(&audit.Step{Rollbacks: b.run.Rollbacks}); refusal != nil {
+	if refusal := now.Refuses(&audit.SandboxStep{Rollbacks: b.run.Rollbacks}); refusal != nil {
 		return outcomeOf(refusal)
 	}
 	return outcome{jobs.Cancelled, "its sandbox was paused, and its processes go on in the background when that resumes"}

@@ -97,10 +97,10 @@ type Request struct {
 
 	Image string `json:"image,omitempty" doc:"The full name of the image that the job or its sandbox names."`
 
-	Step *Step  `json:"step,omitempty" doc:"The live sandbox that the job runs in."`
-	Live bool   `json:"live,omitzero" required:"false" doc:"Whether it needs a live sandbox: that one, or one that is made for it alone."`
-	Cell bool   `json:"cell,omitzero" required:"false"`
-	User string `json:"user,omitempty"`
+	Step *SandboxStep `json:"step,omitempty" doc:"The live sandbox that the job runs in."`
+	Live bool         `json:"live,omitzero" required:"false" doc:"Whether it needs a live sandbox: that one, or one that is made for it alone."`
+	Cell bool         `json:"cell,omitzero" required:"false"`
+	User string       `json:"user,omitempty"`
 
 	Function string   `json:"function,omitempty" doc:"The function that each case calls."`
 	Checker  *Checker `json:"checker,omitempty" doc:"The job's checker or interactor."`

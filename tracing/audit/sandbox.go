@@ -66,8 +66,8 @@ type Standing struct {
 	Planted string `json:"planted,omitempty" doc:"The fixtures_attachment whose files it had been given by its latest snapshot."`
 }
 
-// Step ties a job to its live sandbox.
-type Step struct {
+// SandboxStep ties a job to its live sandbox.
+type SandboxStep struct {
 	Sandbox   string `json:"sandbox"`
 	Rollbacks int    `json:"rollbacks,omitzero" required:"false" doc:"The sandbox's, when the job was accepted. It does not run after another."`
 	Wake      bool   `json:"wake,omitzero" required:"false" doc:"Whether the job only starts or resumes the sandbox."`

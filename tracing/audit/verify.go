@@ -219,7 +219,7 @@ func (v *verifier) checkChain(own []*link) {
 		}
 		v.checkSigner(l)
 	}
-	if first := v.chain[0]; first != nil && v.final != nil && !v.disowned(first) && !sameRequest(first.Request, v.final.Request) {
+	if first := v.chain[0]; first != nil && first.Sandbox == nil && v.final != nil && !v.disowned(first) && !sameRequest(first.Request, v.final.Request) {
 		v.report(v.final.Index, Changed, "it describes another request than the one that was submitted")
 	}
 }

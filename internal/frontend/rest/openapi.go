@@ -36,10 +36,16 @@ func schemaName(t reflect.Type, hint string) string {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if t == reflect.TypeFor[audit.Entry]() || t == reflect.TypeFor[audit.Checker]() {
+	switch t {
+	case reflect.TypeFor[audit.Entry](), reflect.TypeFor[audit.Checker]():
 		return "Audit" + t.Name()
+	case reflect.TypeFor[api.Sandbox]():
+		return "LiveSandbox"
+	case reflect.TypeFor[jobs.Entry]():
+		return "SandboxEntry"
+	default:
+		return huma.DefaultSchemaNamer(t, hint)
 	}
-	return huma.DefaultSchemaNamer(t, hint)
 }
 
 func isEventStream(t reflect.Type) bool {

@@ -51,7 +51,7 @@ func (s *Sandbox) Meter(session, tenant ratelimit.Quota) ratelimit.Job {
 }
 
 // Refuses returns the result of a job that can no longer run in it, and nil for one that can.
-func (s *Sandbox) Refuses(step *audit.Step) *jobs.Result {
+func (s *Sandbox) Refuses(step *audit.SandboxStep) *jobs.Result {
 	switch {
 	case s.State == jobs.SandboxEnded:
 		return &jobs.Result{Status: jobs.Cancelled, Reason: "its sandbox has ended: " + s.Reason}
