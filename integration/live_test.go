@@ -290,7 +290,9 @@ func (s liveServer) keepsTenantsApart(t *testing.T) {
 	var document struct{ Paths map[string]map[string]any }
 	described := ask("GET", "/openapi.json", "")
 	must.Do(t, json.NewDecoder(described.Body).Decode(&document), described.Body.Close())
-	bodies := map[string]string{"signal": `{"signal": "SIGKILL"}`, "resize": `{"cols": 1, "rows": 1}`}
+	bodies := map[string]string{
+		"signal": `{"signal": "SIGKILL"}`, "resize": `{"cols": 1, "rows": 1}`, "watches": `{"path": "/tmp"}`, "{path}": `{"type": "dir"}`,
+	}
 	fill, tried := strings.NewReplacer("sandboxes/{id}", "sandboxes/"+b.id, "jobs/{id}", "jobs/"+step, "{path}", "tmp/x", "{port}", "80"), 0
 	for path, methods := range document.Paths {
 		if !regexp.MustCompile(`^/v1/(sandboxes|jobs)/\{id\}`).MatchString(path) || strings.HasSuffix(path, "approve") || strings.HasSuffix(path, "reject") {
