@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"io/fs"
 	"path"
+	"slices"
 
 	"github.com/mayfly-fleet/mayfly/executor/internal/livewire"
 	"github.com/mayfly-fleet/mayfly/executor/internal/wire"
@@ -24,7 +24,7 @@ func (s *liveStep) collect(ctx context.Context) error {
 	patterns := map[string][]string{}
 	for _, pattern := range s.job.Collect {
 		folder, rest := jobs.SplitFolder(pattern)
-		if folder == s.job.StartFolder() && folder == jobs.Workspace {
+		if folder == jobs.Workspace && s.job.StartFolder() == folder { // as in a job with no cwd
 			folder = ""
 		}
 		patterns[folder] = append(patterns[folder], rest)
@@ -55,38 +55,64 @@ func (s *liveStep) get(ctx context.Context, got *Selected, root, prefix string, 
 	defer cancel()
 	x := s.live.open(ctx, livewire.VerbCollect, livewire.Collect{Step: s.id, Root: root, Want: room})
 	defer x.Close()
-	seen := map[string]bool{}
+	c := collection{got: got, prefix: prefix, room: room}
 	for {
 		m, err := x.next()
-		switch {
-		case isRefusal(err): // as when the step has removed its folder
-			got.Omitted = append(got.Omitted, jobs.Omission{Path: path.Join(prefix, patterns[0]), Reason: printable(err.Error(), 200)})
+		if isRefusal(err) { // as when the step has removed its folder
+			got.Omitted = append(got.Omitted, jobs.Omission{Path: path.Join(prefix, patterns[0]), Reason: printable(err.Error(), longestReason)})
 			return nil
-		case err != nil, m.Kind == livewire.KindValue:
-			return err
-		case m.Kind == livewire.KindOmitted:
-			var o wire.Omission
-			room.MaxOmitted--
-			if m.Decode(livewire.KindOmitted, &o) != nil || room.MaxOmitted < 0 || !isCollectable(o.Path) || o.Size < 0 {
-				return errImpossibleEntry
-			}
-			got.Omitted = append(got.Omitted, jobs.Omission{Path: path.Join(prefix, o.Path), Size: o.Size, Reason: printable(o.Reason, 200)})
-			continue
 		}
-		var entry wire.Entry
-		err = m.Decode(livewire.KindFile, &entry)
-		room.MaxFiles--
-		if err != nil || room.MaxFiles < 0 || entry.Size < 0 || entry.Size > room.MaxBytes || !isCollectable(entry.Path) || entry.Path == "." || seen[entry.Path] {
+		if err != nil || m.Kind == livewire.KindValue {
+			return err
+		}
+		if !c.take(m) {
 			return errImpossibleEntry
 		}
-		room.MaxBytes -= entry.Size
-		seen[entry.Path] = true
-		file := File{Path: path.Join(prefix, entry.Path), Content: make([]byte, entry.Size)}
-		if _, err := io.ReadFull(x, file.Content); err != nil {
-			return s.live.explain(ctx, err)
-		}
-		got.Files = append(got.Files, file)
 	}
+}
+
+// longestReason bounds the bytes of an omission's.
+const longestReason = 200
+
+// collection takes what the agent finds under one root.
+type collection struct {
+	got    *Selected
+	prefix string
+	room   wire.Get // what is left of each bound
+	owed   int64    // the most that may yet come of the latest file
+}
+
+// take reports whether a message is within bounds.
+func (c *collection) take(m livewire.Message) bool {
+	switch m.Kind {
+	case livewire.KindContent:
+		if c.owed == 0 || int64(len(m.Payload)) > c.owed {
+			return false
+		}
+		latest := &c.got.Files[len(c.got.Files)-1]
+		latest.Content, c.owed = append(latest.Content, m.Payload...), c.owed-int64(len(m.Payload))
+	case livewire.KindOmitted:
+		var o wire.Omission
+		if m.Decode(m.Kind, &o) != nil || c.room.MaxOmitted <= 0 || !isCollectable(o.Path) || o.Size < 0 {
+			return false
+		}
+		c.room.MaxOmitted--
+		c.got.Omitted = append(c.got.Omitted, jobs.Omission{Path: path.Join(c.prefix, o.Path), Size: o.Size, Reason: printable(o.Reason, longestReason)})
+	default:
+		var entry wire.Entry
+		if m.Decode(livewire.KindFile, &entry) != nil || !c.fits(entry) {
+			return false
+		}
+		c.room.MaxFiles, c.room.MaxBytes, c.owed = c.room.MaxFiles-1, c.room.MaxBytes-entry.Size, entry.Size
+		c.got.Files = append(c.got.Files, File{Path: path.Join(c.prefix, entry.Path)})
+	}
+	return true
+}
+
+func (c *collection) fits(entry wire.Entry) bool {
+	name := path.Join(c.prefix, entry.Path)
+	repeated := slices.ContainsFunc(c.got.Files, func(file File) bool { return file.Path == name })
+	return c.room.MaxFiles > 0 && entry.Size >= 0 && entry.Size <= c.room.MaxBytes && isCollectable(entry.Path) && entry.Path != "." && !repeated
 }
 
 func isCollectable(name string) bool {

@@ -231,7 +231,8 @@ var (
 
 func isEntry(e jobs.Entry) bool {
 	const longestName = 256
-	return slices.Contains(entryTypes, e.Type) && e.Size >= 0 && octalMode.MatchString(e.Mode) && max(len(e.Owner), len(e.Group)) <= longestName
+	_, timeErr := e.Modified.MarshalJSON()
+	return timeErr == nil && slices.Contains(entryTypes, e.Type) && e.Size >= 0 && octalMode.MatchString(e.Mode) && max(len(e.Owner), len(e.Group)) <= longestName
 }
 
 // isBelow reports whether a path is clean and lies in a folder, so that a caller who copies

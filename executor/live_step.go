@@ -43,7 +43,11 @@ func (l *Live) Run(ctx context.Context, resolved jobs.Resolved, opts StepOptions
 	if err := s.admit(job, s.lang); err != nil {
 		return s.result, err
 	}
-	return conclude(s.result, s.do(ctx))
+	err := s.do(ctx)
+	if err != nil && !isVerdict(err) {
+		err = cmp.Or(ctx.Err(), err)
+	}
+	return conclude(s.result, err)
 }
 
 // language returns one that the node is configured for, or nil. Its program may be the
@@ -226,7 +230,7 @@ func (s *liveStep) place(begin *livewire.Begin, source File) []File {
 
 func (s *liveStep) compile(ctx context.Context) error {
 	cmd := s.lang.compileCommand(s.job)
-	cmd.Env = s.environment(cmd.Env, map[string]string{"TMPDIR": s.id.Folder()})
+	cmd.Env = s.environment(cmd.Env, s.live.spec.Env, map[string]string{"TMPDIR": s.id.Folder()})
 	out, err := s.execute(ctx, cmd, false)
 	return s.recordCompile(out, err)
 }

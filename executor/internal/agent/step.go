@@ -212,21 +212,23 @@ func (a *agent) collect(stream *mux.Stream, collect livewire.Collect) error {
 // sink sends what a walk finds.
 type sink struct{ stream io.Writer }
 
-// File reads the content first, since a process may still be changing it.
+// File sends less than the entry's size if a process has cut the file short meanwhile.
 func (s sink) File(entry wire.Entry, content io.Reader) error {
 	if isTemporary(path.Base(entry.Path)) {
 		return nil
 	}
-	data, err := io.ReadAll(content)
-	if err != nil {
-		return err
-	}
-	entry.Size = int64(len(data))
 	if err := livewire.Send(s.stream, livewire.KindFile, entry); err != nil {
 		return err
 	}
-	_, err = s.stream.Write(data)
+	chunk := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(chunk)
+	_, err := io.CopyBuffer(s, content, chunk[:])
 	return err
+}
+
+// Write sends more of the latest file.
+func (s sink) Write(data []byte) (int, error) {
+	return len(data), livewire.Write(s.stream, livewire.KindContent, data)
 }
 
 func (s sink) Omit(omission wire.Omission) error {

@@ -8,7 +8,7 @@
 //	begin    Begin, raw content       Done; the step lasts until the stream is closed
 //	run      Run, raw input           Done, (Stdout | Stderr | Usage)*, Exit
 //	control  Control                  Done
-//	collect  Collect                  (File, raw content | Omitted)*, Done
+//	collect  Collect                  (File, Content* | Omitted)*, Done
 //	dial     a port                   Done, then raw bytes both ways
 //	read     FileRequest              jobs.Entry, raw content
 //	write    FileRequest, raw content jobs.Entry
@@ -56,7 +56,7 @@ const (
 // Kind says what a message carries.
 type Kind byte
 
-// The kinds of message. All but output are JSON.
+// The kinds of message. All but output and content are JSON.
 const (
 	KindValue Kind = iota + 1 // a request, or the answer that its verb has
 	KindFailure
@@ -65,6 +65,7 @@ const (
 	KindUsage
 	KindFile
 	KindOmitted
+	KindContent
 )
 
 const (
