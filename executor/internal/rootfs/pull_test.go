@@ -90,11 +90,12 @@ func TestEvictionTakesTheOldestThatNobodyHolds(t *testing.T) {
 	for i, text := range []string{"a", "b", "c"} {
 		names = append(names, registry.Push(t, text+":1", version(text)))
 		images = append(images, pullVersion(t, s, executor.ImagePin{Name: names[i]}, text))
+		record := filepath.Join(images[i].Store.dir, recordName)
 		if i > 0 {
 			images[i].Release()
 		}
 		used := written.Add(time.Duration(i) * time.Hour)
-		check(os.Chtimes(filepath.Join(images[i].Store.dir, recordName), used, used))
+		check(os.Chtimes(record, used, used))
 	}
 	if _, err := s.Pull(t.Context(), executor.ImagePin{Name: registry.Push(t, "d:1", version("d"))}, 0); !errors.Is(err, executor.ErrImageTooLarge) {
 		t.Errorf("with no room: %v", err)

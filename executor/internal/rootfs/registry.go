@@ -128,8 +128,10 @@ var errOutage = errors.New("the registry is out of reach")
 
 // isOutage reports whether a registry gave no answer, or one that it may take back.
 func isOutage(err error) bool {
-	answer, ok := errors.AsType[*transport.Error](err)
-	return errors.Is(err, errOutage) || ok && (answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests)
+	if answer, ok := errors.AsType[*transport.Error](err); ok { // first, since it may come with a failed try of TLS
+		return answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests
+	}
+	return errors.Is(err, errOutage)
 }
 
 // outageMarker tells a broken connection from a damaged image, which both end a layer early.

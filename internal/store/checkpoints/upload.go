@@ -19,12 +19,12 @@ import (
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
-// Chunks are about 1 MiB. Smaller ones would share more, but each costs several synced writes.
+// Chunks are about 2 MiB. Smaller ones would share more, but each costs several synced writes.
 // To change where they are cut is safe, and only shares nothing with earlier checkpoints.
 const (
-	minChunk   = 512 << 10
+	minChunk   = 1 << 20
 	maxChunk   = 4 << 20
-	chunkBits  = 19
+	chunkBits  = 20
 	polynomial = chunker.Pol(0x3DA3358B4DC173) // any irreducible one of degree 53 will do
 )
 
