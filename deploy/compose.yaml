@@ -91,6 +91,7 @@ services:
       MAYFLY_BACKEND: gvisor
       MAYFLY_IMAGE_FILES: /usr/share/mayfly/images
       MAYFLY_IMAGE_CACHE: /cache
+      XDG_CACHE_HOME: /cache # for snapshots, which in /tmp would count against their sandbox's memory
       MAYFLY_RUNTIME: ${MAYFLY_RUNTIME:-} # refused without compose.engine.yaml, and so never ignored
       MAYFLY_SLOTS: ${MAYFLY_SLOTS:-}
       MAYFLY_MAX_MEMORY: ${MAYFLY_MAX_MEMORY:-}

@@ -49,7 +49,8 @@ func applyPolicy(rules policy.Policy, job *jobs.Job, box *sandboxes.Sandbox) (jo
 	}
 	step := *job
 	step.Isolation, step.Egress, step.Credentials = job.Isolation.AtLeast(box.Spec.Isolation), box.Spec.Egress, box.Spec.Credentials
-	return rules.ApplyStep(step, box.Spec.Limits)
+	step, err := rules.ApplyStep(step, box.Spec.Limits)
+	return step, errors.Join(err, rules.AllowsImage(box.Spec.Image)) // the policy may have changed
 }
 
 // resolveLive completes the request of a job that needs a live sandbox. That of one which only

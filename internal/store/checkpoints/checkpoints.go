@@ -72,8 +72,11 @@ func (s *Store) Save(ctx context.Context, tenant, dir string, commit func(digest
 // Keep replaces the checkpoints that a sandbox keeps, and until when. With none it lets go.
 // Each must be safe as it is called: in the commit of a [Store.Save], or kept by this sandbox
 // or by another that lets go only afterwards.
-func (s *Store) Keep(ctx context.Context, tenant, sandboxID string, until time.Time, digests ...string) error {
-	return s.blobs.KeepCheckpoints(ctx, tenant, sandboxID, until, digests...)
+//
+// version must rise as the sandbox changes. A call with a lower one than the last changes
+// nothing and is an error, so a node that has stood still cannot let go of a later checkpoint.
+func (s *Store) Keep(ctx context.Context, tenant, sandboxID string, version uint64, until time.Time, digests ...string) error {
+	return s.blobs.KeepCheckpoints(ctx, tenant, sandboxID, version, until, digests...)
 }
 
 // Fetch returns a folder with a checkpoint's files, which stays until release is called. Other

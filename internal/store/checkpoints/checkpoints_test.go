@@ -45,7 +45,7 @@ func save(t *testing.T, s *Store, sandbox string, content files) (digest string,
 	}
 	err := s.Save(t.Context(), "t", dir, func(saved string) error {
 		digest = saved
-		return s.Keep(t.Context(), "t", sandbox, time.Now().Add(time.Hour), digest)
+		return s.Keep(t.Context(), "t", sandbox, 1, time.Now().Add(time.Hour), digest)
 	})
 	return digest, err
 }
@@ -148,19 +148,22 @@ func TestACheckpointLastsAsLongAsAnySandboxKeepsIt(t *testing.T) {
 	}
 	first := files{"pages": storetest.Noise(1, 100<<10), "same": []byte("same")}
 	forked := must.Get(save(t, a, "parent", first))
-	must.Do(t, d.Keep(ctx, "t", "child", time.Now().Add(time.Hour), forked))
+	must.Do(t, d.Keep(ctx, "t", "child", 2, time.Now().Add(time.Hour), forked))
+	if err := a.Keep(ctx, "t", "child", 1, time.Time{}); !errors.Is(err, store.ErrSuperseded) {
+		t.Errorf("a call that comes late: %v", err)
+	}
 	later := must.Get(save(t, a, "parent", files{"pages": storetest.Noise(2, 100<<10), "same": []byte("same")}))
 	collect()
 	if !exists(later) {
 		t.Error("the retention took a sandbox's checkpoint")
 	}
-	must.Do(t, d.Keep(ctx, "t", "parent", time.Time{}))
+	must.Do(t, d.Keep(ctx, "t", "parent", 2, time.Time{}))
 	collect()
 	if exists(later) {
 		t.Error("a checkpoint outlasts its sandbox")
 	}
 	has(t, b, forked, first)
-	must.Do(t, d.Keep(ctx, "t", "child", time.Now().Add(-time.Second), forked))
+	must.Do(t, d.Keep(ctx, "t", "child", 3, time.Now().Add(-time.Second), forked))
 	collect()
 	if size := used(t, d); exists(forked) || size > 10<<10 {
 		t.Errorf("%d bytes are left after the last sandbox's time", size)
@@ -242,7 +245,7 @@ func BenchmarkCheckpoint(b *testing.B) {
 			b.StartTimer()
 			must.Do(b, s.Save(b.Context(), "t", dir, func(saved string) error {
 				digest = saved
-				return s.Keep(b.Context(), "t", "one", time.Now().Add(time.Hour), digest)
+				return s.Keep(b.Context(), "t", "one", 1, time.Now().Add(time.Hour), digest)
 			}))
 		}
 	}

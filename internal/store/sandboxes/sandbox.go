@@ -29,6 +29,8 @@ type Sandbox struct {
 	Spec    *audit.SandboxSpec
 	Env     map[string]string // nil in a [View]
 	Origin  uint64            // the sequence of its first event, which orders all sandboxes
+
+	seq uint64 // of the last event that its [Store] had read or written; zero in a [View]
 }
 
 // Idle returns how long it runs unused.

@@ -35,7 +35,7 @@ var (
 
 // Snapshots is where the snapshots of sandboxes are kept.
 type Snapshots interface {
-	Keep(ctx context.Context, tenant, sandbox string, until time.Time, digests ...string) error
+	Keep(ctx context.Context, tenant, sandbox string, version uint64, until time.Time, digests ...string) error
 }
 
 // Store is one node's access to the sandboxes. It is safe for concurrent use.
@@ -69,6 +69,7 @@ func (s *Store) Create(ctx context.Context, box Sandbox, actor string) (*Sandbox
 	} else if err != nil {
 		return nil, err
 	}
+	box.seq = box.Origin
 	return &box, nil
 }
 
@@ -98,6 +99,7 @@ func (s *Store) load(ctx context.Context, key Key) (*Sandbox, *record, error) {
 		return nil, nil, fmt.Errorf("sandbox record %d: %w: its variables do not match their digest", first.seq, store.ErrCorrupt)
 	}
 	box := first.sandbox()
+	box.seq = last.seq
 	if err := store.Decode(first.env, &box.Env); err != nil {
 		return nil, nil, err
 	}
@@ -121,9 +123,11 @@ func (s *Store) Change(ctx context.Context, key Key, decide func(*Sandbox) (*aud
 			return box, ErrTrailFull
 		}
 		event.Time = time.Now().UTC()
-		switch _, err := s.append(ctx, box, last, *event, nil); {
+		switch seq, err := s.append(ctx, box, last, *event, nil); {
 		case err == nil:
-			return box.after(event), nil
+			changed := *box.after(event)
+			changed.seq = seq
+			return &changed, nil
 		case !errors.Is(err, store.ErrSuperseded):
 			return nil, err
 		}
@@ -163,7 +167,7 @@ func (s *Store) CommitSnapshot(ctx context.Context, running *Sandbox, digest str
 
 // keepOnly lets go of a sandbox's other snapshots. If that fails they stay until its latest end.
 func (s *Store) keepOnly(ctx context.Context, box *Sandbox, digests ...string) {
-	if err := s.Keep(ctx, box, digests...); err != nil {
+	if err := s.Keep(ctx, box, digests...); err != nil && !errors.Is(err, store.ErrSuperseded) {
 		s.conn.Logger.WarnContext(ctx, "a sandbox keeps a snapshot that it no longer needs", "tenant", box.Tenant, "sandbox", box.ID, "error", err)
 	}
 }
@@ -226,9 +230,10 @@ func (s *Store) endIf(ctx context.Context, key Key, actor, reason string, due fu
 	return box, worker, err
 }
 
-// Keep says which snapshots a sandbox needs from now on.
+// Keep says which snapshots a sandbox needs from now on, unless that has been said of it as it
+// stood later.
 func (s *Store) Keep(ctx context.Context, box *Sandbox, digests ...string) error {
-	return s.snapshots.Keep(ctx, box.Tenant, box.ID, box.Spec.LatestEnd, slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })...)
+	return s.snapshots.Keep(ctx, box.Tenant, box.ID, box.seq, box.Spec.LatestEnd, slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })...)
 }
 
 // Trail returns up to most of a sandbox's events from a sequence on, and the sequence of the

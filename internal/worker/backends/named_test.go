@@ -24,7 +24,7 @@ import (
 func shellImage(greeting string, paddingMB int) testenv.Image {
 	return testenv.Image{
 		Programs: []string{"bash"}, Env: []string{"GREETING=" + greeting},
-		Files: map[string]string{"/padding": strings.Repeat(jobs.NewID()[:16], paddingMB<<16), "/bin/node": "no program"},
+		Files: map[string]string{"/padding": strings.Repeat(jobs.NewID()[:16], paddingMB<<16), "/bin/node": "no program", "/version": greeting},
 	}
 }
 
@@ -109,4 +109,27 @@ func testNamedImages(t *testing.T, s *Sandboxes, registry *testenv.ImageRegistry
 		t.Errorf("the cache has %q, and room for only one of the two", cached)
 	}
 	greets(first, "hello")
+}
+
+func TestASandboxResumesInItsVeryImageAfterTheTagHasMoved(t *testing.T) {
+	tier.Needs(t, "root")
+	registry := testenv.NewImageRegistry(t)
+	spec := executor.LiveSpec{ID: "box", Image: registry.Push(t, "task:latest", shellImage("first", 0)), Limits: jobs.DefaultSandboxLimits()}
+	// Each time it starts on a node of its own, which has yet to pull the image.
+	runs := func(checkpoint, code, want string) *executor.Live {
+		o := Options{Backend: GVisor, ImageCache: filepath.Join(t.TempDir(), "cache")}
+		s := open(t, o, map[string]executor.Language{"bash": executor.DefaultLanguages()["bash"]})
+		live, err := s.OpenLive(t.Context(), spec, checkpoint)
+		must.Do(t, err)
+		t.Cleanup(func() { must.Do(t, live.Destroy(context.WithoutCancel(t.Context()))) })
+		got, err := live.Run(t.Context(), must.Get(jobs.Resolve(&jobs.Job{Language: "bash", Code: code, Limits: spec.Limits})), executor.StepOptions{})
+		if err != nil || got.Stdout != want {
+			t.Fatalf("got %s (%s), stdout %q, stderr %q, error %v", got.Status, got.Reason, got.Stdout, got.Stderr, err)
+		}
+		return live
+	}
+	checkpoint := t.TempDir()
+	must.Do(t, runs("", `echo "$GREETING" >note; echo "$(</version)"`, "first\n").Checkpoint(t.Context(), checkpoint, true))
+	registry.Push(t, "task:latest", shellImage("second", 0))
+	runs(checkpoint, `echo "$(<note) $(</version)"`, "first first\n")
 }
