@@ -29,10 +29,11 @@ type auditCommand struct {
 func newAudit() *cobra.Command {
 	var a auditCommand
 	cmd := &cobra.Command{
-		Use:   "audit [JOB]",
-		Short: "Print or verify the audit trail of a job or a session",
+		Use:   "audit [JOB | SANDBOX]",
+		Short: "Print or verify the audit trail of a job, a live sandbox or a session",
 		Long: `Print who submitted which code and inputs, the image and limits, each attempt and
-the outcome: in full for one job, or a line an event for a session.
+the outcome: in full for one job, or a line an event for a session. A live sandbox's
+own trail has its life, and what its background processes did.
 
 --verify checks every signature and hash instead, names each event that was changed,
 removed, reordered or forged and each job that is missing from a session, and exits
@@ -105,16 +106,20 @@ func (a *auditCommand) check(cmd *cobra.Command, args []string) error {
 }
 
 func (a *auditCommand) printJob(ctx context.Context, conn connection, msg *messenger, out io.Writer, id string) error {
-	trail, err := conn.Audit(ctx, id)
-	switch {
-	case err != nil:
+	found, err := conn.trailOf(ctx, id)
+	if err != nil {
 		return err
+	}
+	trail := found.Events
+	switch {
 	case len(trail) == 0:
 		return fmt.Errorf("job %s has no audit trail", id)
 	case a.session != "" && trail[0].Session != a.session:
 		return fmt.Errorf("job %s belongs to session %s, not %s", id, trail[0].Session, a.session)
 	case a.json:
 		return printJSONLines(out, trail)
+	case trail[0].Sandbox != nil:
+		return printText(out, sandboxReport(trail))
 	}
 	job, err := conn.Request(ctx, id)
 	if err != nil {

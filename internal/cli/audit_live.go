@@ -91,15 +91,15 @@ func (l *liveTrail) verifySession(ctx context.Context, session string) error {
 // verifyMember verifies a job that the session's trail has shown.
 func (l *liveTrail) verifyMember(ctx context.Context, id string) error {
 	l.withChain(func(chain *audit.Chain) { chain.Excuse(id) }) // until its trail is known to be sound
-	if err := l.verifyJob(ctx, id, ""); !isHTTPStatus(err, http.StatusNotFound) {
+	if err := l.verifyJob(ctx, id, "", l.conn.Trail); !isHTTPStatus(err, http.StatusNotFound) {
 		return err
 	}
 	return nil // the retention has taken it meanwhile
 }
 
-// verifyJob verifies one job, which must be of session unless that is empty.
-func (l *liveTrail) verifyJob(ctx context.Context, id, session string) error {
-	trail, err := l.conn.Trail(ctx, id)
+// verifyJob verifies the trail that read returns, which must be of session unless that is empty.
+func (l *liveTrail) verifyJob(ctx context.Context, id, session string, read func(context.Context, string) (*api.Trail, error)) error {
+	trail, err := read(ctx, id)
 	switch {
 	case isHTTPStatus(err, http.StatusInternalServerError):
 		return l.sum.Trail(nil, []audit.Finding{{Job: id, Kind: audit.Unreadable, Detail: "the server cannot read the trail: " + err.Error()}})

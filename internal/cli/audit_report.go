@@ -39,17 +39,24 @@ func jobReport(trail []audit.Entry, job *jobs.Job) string {
 	if request := cmp.Or(first.Request, last.Request); request != nil {
 		describeRequest(t, request, job)
 	}
-
-	t.row()
-	t.row("TIME", "AFTER", "EVENT", "NODE", "DETAIL")
-	for _, e := range trail {
-		after := e.Time.Sub(first.Time).Round(time.Millisecond)
-		t.row(e.Time.UTC().Format(timeLayout), after.String(), string(e.Type), e.Node, detail(e.Event))
-	}
+	describeEvents(t, trail)
 	return t.String()
 }
 
+func describeEvents(t *table, trail []audit.Entry) {
+	t.row()
+	t.row("TIME", "AFTER", "EVENT", "NODE", "DETAIL")
+	for _, e := range trail {
+		after := e.Time.Sub(trail[0].Time).Round(time.Millisecond)
+		t.row(e.Time.UTC().Format(timeLayout), after.String(), string(e.Type), e.Node, detail(e.Event))
+	}
+}
+
 func describeRequest(t *table, r *audit.Request, job *jobs.Job) {
+	if r.Step != nil {
+		t.field("Step of", r.Step.Sandbox)
+	}
+	t.field("User", r.User)
 	t.field("Language", r.Language)
 	t.field("Policy", fmt.Sprintf("%s, %s priority, isolation at least %s", r.Policy, r.Priority, r.Isolation))
 	t.field("Guard", ruling(r.Guard))
@@ -132,6 +139,9 @@ func detail(e audit.Event) string {
 	}
 	if e.Call != nil {
 		parts = append(parts, describeCall(e.Call))
+	}
+	if e.Sandbox != nil {
+		parts = append(parts, sandboxChange(e.Type, e.Sandbox)...)
 	}
 	if e.Snapshot != "" {
 		parts = append(parts, "workspace "+short(e.Snapshot))

@@ -40,7 +40,7 @@ func (a *auditCommand) runVerify(ctx context.Context, msg *messenger, out io.Wri
 			case a.saved != "":
 				return saved.verify(ctx, *live.keys.Load(), sum)
 			case len(args) == 1:
-				return live.verifyJob(ctx, args[0], a.session)
+				return live.verifyJob(ctx, args[0], a.session, conn.trailOf)
 			default:
 				return live.verifySession(ctx, cmp.Or(a.session, jobs.DefaultSession))
 			}
