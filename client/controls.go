@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -42,7 +43,7 @@ func (c *Client) CloseInput(ctx context.Context, id string) error {
 // Signal sends a signal, such as SIGINT, to a job in a live sandbox once it has started. It
 // is never repeated.
 func (c *Client) Signal(ctx context.Context, id, signal string) error {
-	r, err := control(id, "/signal", map[string]string{"signal": signal})
+	r, err := control(id, "/signal", api.Signal{Signal: signal})
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -85,7 +86,7 @@ func (f SandboxFiles) Remove(ctx context.Context, name string) error {
 
 // Mkdir makes a folder and those that lead to it, unless it is there.
 func (f SandboxFiles) Mkdir(ctx context.Context, name string) error {
-	r, err := f.putEntry(name, map[string]string{"type": string(jobs.FolderEntry)})
+	r, err := f.putEntry(name, api.NewEntry{Type: jobs.FolderEntry})
 	if err != nil {
 		return err
 	}
@@ -104,7 +105,7 @@ func (f SandboxFiles) Rename(ctx context.Context, from, to string) error {
 	if from == "" {
 		return jobs.Invalid("from", "is empty")
 	}
-	r, err := f.putEntry(to, map[string]string{"from": absolute(from)})
+	r, err := f.putEntry(to, api.NewEntry{From: absolute(from)})
 	if err != nil {
 		return err
 	}
@@ -112,12 +113,12 @@ func (f SandboxFiles) Rename(ctx context.Context, from, to string) error {
 	return err
 }
 
-func (f SandboxFiles) putEntry(name string, document any) (request, error) {
+func (f SandboxFiles) putEntry(name string, entry api.NewEntry) (request, error) {
 	route, err := f.route("entries", name, url.Values{})
 	if err != nil {
 		return request{}, err
 	}
-	body, err := marshalRequest(document)
+	body, err := marshalRequest(entry)
 	return request{method: http.MethodPut, path: route, body: body, timeout: sandboxTimeout}, err
 }
 
@@ -139,9 +140,7 @@ func (f SandboxFiles) List(ctx context.Context, name string, depth int) ([]jobs.
 	if err != nil {
 		return nil, err
 	}
-	list, err := fetch[struct {
-		Entries []jobs.Entry `json:"entries"`
-	}](ctx, f.client, request{method: http.MethodGet, path: route, timeout: sandboxTimeout})
+	list, err := fetch[api.Entries](ctx, f.client, request{method: http.MethodGet, path: route, timeout: sandboxTimeout})
 	if err != nil {
 		return nil, err
 	}

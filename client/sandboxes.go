@@ -91,6 +91,11 @@ func (c *Client) ForkSandbox(ctx context.Context, id string, fork api.SandboxFor
 	return copies.Sandboxes, nil
 }
 
+// SandboxPorts returns how to reach a sandbox's ports through the server.
+func (c *Client) SandboxPorts(ctx context.Context, id string) (*api.Ports, error) {
+	return getMember[api.Ports](ctx, c, "sandboxes", id, "/ports")
+}
+
 // OpenSandboxArchive returns, as a tar archive that the caller closes, the files in which a
 // sandbox's last snapshot differs from its image. It needs no node that can restore the
 // snapshot. The names in it are the sandbox's choice. Only ctx bounds the reading.

@@ -87,12 +87,13 @@ func (r *runCommand) run(cmd *cobra.Command, msg *messenger, args []string) erro
 	err = r.target.use(ctx, msg, func(ctx context.Context, conn connection) error {
 		return r.execute(ctx, cmd, msg, conn, job)
 	})
-	return withRunExitCode(ctx, err)
+	return withRunExitCode(ctx, job, err)
 }
 
 // withRunExitCode tells a job that was refused from one that the fleet failed.
-func withRunExitCode(ctx context.Context, err error) error {
-	if batch.Refusal(err) || isHTTPStatus(err, http.StatusTooManyRequests) || isHTTPStatus(err, http.StatusUnauthorized) {
+func withRunExitCode(ctx context.Context, job *jobs.Job, err error) error {
+	noSandbox := job.Sandbox != "" && isHTTPStatus(err, http.StatusNotFound)
+	if batch.Refusal(err) || noSandbox || isHTTPStatus(err, http.StatusTooManyRequests) || isHTTPStatus(err, http.StatusUnauthorized) {
 		return withExitCode(ctx, exitRefused, err)
 	}
 	return withExitCode(ctx, exitFleet, err)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -107,12 +106,9 @@ func (e *execCommand) run(cmd *cobra.Command, msg *messenger, sandbox, code stri
 		return withExitCode(ctx, exitRefused, err)
 	}
 	e.target.useForSandboxes()
-	return withRunExitCode(ctx, e.target.use(ctx, msg, func(ctx context.Context, conn connection) error {
+	return withRunExitCode(ctx, job, e.target.use(ctx, msg, func(ctx context.Context, conn connection) error {
 		if e.tty {
 			sandbox, err := conn.Sandbox(ctx, job.Sandbox)
-			if isHTTPStatus(err, http.StatusNotFound) {
-				return &exitError{exitRefused, err}
-			}
 			if err != nil {
 				return err
 			}

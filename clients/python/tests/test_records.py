@@ -23,12 +23,20 @@ METHODS = {
     "getWorkspace": "workspace", "forkWorkspace": "fork", "deleteWorkspace": "session", "getFile": "get_file",
     "putFile": "put_file", "deleteFile": "delete_file", "listAuditKeys": "audit_keys", "getPolicy": "policy",
     "getCaller": "caller", "getStats": "stats", "listWorkers": "workers", "getServices": "services", "ready": "ready",
-    "submitBatch": "map",
+    "submitBatch": "map", "cancelJobs": "cancel_all", "waitForJobs": "wait_all", "getEvents": "watch",
+    "getUsage": "usage", "exportSession": "export",
+    "createSandbox": "sandbox", "listSandboxes": "sandboxes", "getSandbox": "attach", "updateSandbox": "update",
+    "endSandbox": "end", "pauseSandbox": "pause", "resumeSandbox": "resume", "forkSandbox": "fork",
+    "getSandboxAudit": "audit", "getSandboxArchive": "archive", "getSandboxPorts": "ports",
+    "getSandboxFile": "stream_file", "putSandboxFile": "put_file", "deleteSandboxFile": "delete_file",
+    "listSandboxEntries": "list_files", "putSandboxEntry": "make_folder",
+    "sendInput": "write", "signalJob": "signal", "resizeJob": "resize",
+    "watchSandbox": None, "getSandboxChanges": None, "endSandboxWatch": None,
     "listSnapshots": None, "getArchive": None, "ping": None, "pingWithToken": None,
     "mcp": None, "runCode": None, "runCodeWithToken": None, "health": None, "metrics": None, "openapi": None,
 }
 # The schemas that have another name, and the fields that only one side has.
-SCHEMAS = {"SessionQuota": "Session", "AuditKey": "Key"}
+SCHEMAS = {"SessionQuota": "Session", "AuditKey": "Key", "CellException": "Exception", "SandboxInfo": "LiveSandbox"}
 UNSHARED = {
     "Result": {"abridged", "raw", "error"}, "ResultFile": {"job_id", "url"}, "Output": {"stream", "data", "base64"},
 }
@@ -51,14 +59,15 @@ class Coverage(Rig):
     def test_every_route_has_a_method_in_both_clients(self) -> None:
         served = {each["operationId"] for path in openapi()["paths"].values() for each in path.values()}
         self.assertEqual(served, set(METHODS))
-        blocking = methods(Client, mayfly.Session)
-        self.assertEqual(set(METHODS.values()) - set(blocking), {None})
-        self.assertEqual(blocking, methods(AsyncClient, mayfly.AsyncSession))
+        blocking = [Client, mayfly.Session, mayfly.LiveSandbox, mayfly.Process]
+        self.assertEqual(set(METHODS.values()) - set(methods(*blocking)), {None})
+        for kind in blocking:
+            self.assertEqual(methods(kind), methods(getattr(mayfly, "Async" + kind.__name__)))
 
     def test_every_document_has_the_servers_fields(self) -> None:
         schemas = openapi()["components"]["schemas"]
         for name in mayfly.__all__:
-            if is_dataclass(kind := getattr(mayfly, name)) and name != "CodeReward":  # which is no document
+            if is_dataclass(kind := getattr(mayfly, name)) and name not in ("CodeReward", "Update"):  # no documents
                 with self.subTest(name):
                     theirs = {each.removesuffix("_base64") for each in schemas[SCHEMAS.get(name, name)]["properties"]}
                     ours = {member.name.rstrip("_") for member in fields(kind)}

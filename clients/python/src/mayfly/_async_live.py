@@ -15,7 +15,7 @@ from ._flow import Flow, T
 from ._follow import job_follower
 from ._job import Job, Terminal
 from ._live import Command, Content, SandboxCalls, cell_job, command_job
-from ._records import AuditEntry, SandboxInfo
+from ._records import AuditEntry, Ports, SandboxInfo
 from ._result import Output, Result, SandboxEntry
 
 Opened = TypeVar("Opened", bound=AbstractAsyncContextManager[Any])
@@ -128,6 +128,10 @@ class AsyncLiveSandbox(Jobs):
     async def stat(self, path: str, *, user: str | None = None) -> SandboxEntry:
         """Describes a file, a folder or a link."""
         return await drive(self._http, self._calls.stat(path, user))
+
+    async def ports(self) -> Ports:
+        """Returns how to reach the sandbox's ports through the server."""
+        return await drive(self._http, self._calls.ports())
 
     async def pause(self) -> SandboxInfo:
         """Saves memory and files, and frees the node."""

@@ -46,3 +46,4 @@ class Fixtures:
     max_calls: int | None = None
     files: Mapping[str, str | bytes] | None = None
     env: Mapping[str, str] | None = None
+    canaries: Mapping[str, str] | None = None

@@ -17,7 +17,7 @@ from ._errors import ConflictError, MayflyError, NotFoundError, ProtocolError, i
 from ._flow import Flow
 from ._job import Job, Limits, Terminal, checked_text, encode_members
 from ._queries import Pages, with_query
-from ._records import AuditEntry, SandboxInfo
+from ._records import AuditEntry, Ports, SandboxInfo
 from ._result import Result, SandboxEntry
 
 WORKSPACE = "/workspace"
@@ -148,6 +148,9 @@ class SandboxCalls(Calls):
 
     def audit(self) -> Flow[list[AuditEntry]]:
         return Pages(self, self._path + "/audit", "events", AuditEntry).whole()
+
+    def ports(self) -> Flow[Ports]:
+        return self.ask("GET", self._path + "/ports", lambda document: decode(Ports, document))
 
     def archive_request(self) -> httpx.Request:
         return self.server.request("GET", self._path + "/archive")

@@ -85,6 +85,14 @@ class SandboxInfo:
 
 
 @dataclass(frozen=True)
+class Ports:
+    """A port of a live sandbox has the host PORT-ID.DOMAIN, and needs `token` in E2B-Traffic-Access-Token."""
+
+    token: str = field(repr=False)
+    domain: str = ""
+
+
+@dataclass(frozen=True)
 class Delivery:
     """What has become of a job's callback. `status` is pending, delivered or failed."""
 
@@ -143,6 +151,8 @@ class Period:
     ok: int = 0
     latency_p50_ms: int = 0
     latency_p95_ms: int = 0
+    peak_waiting: int = 0
+    peak_running: int = 0
 
 
 @dataclass(frozen=True)
@@ -206,6 +216,8 @@ class Quota:
     jobs_per_minute: int | None = None
     cpu_ms: int | None = None
     concurrent: int | None = None
+    sandboxes: int | None = None
+    sandbox_memory_mb: int | None = None
 
 
 @dataclass(frozen=True)
@@ -239,6 +251,7 @@ class Policy:
     tenant_quota: Quota = Quota()
     blocks: bool = False
     holds: bool = False
+    images: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -264,6 +277,10 @@ class AuditEntry:
     request: Document | None = None
     outcome: Document | None = None
     snapshot: str = ""
+    denials: int = 0
+    follows: tuple[Document, ...] = ()
+    activity: tuple[Document, ...] = ()
+    sandbox: Document | None = None
 
 
 @dataclass(frozen=True)

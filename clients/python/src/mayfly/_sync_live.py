@@ -12,7 +12,7 @@ from ._calls import noting
 from ._follow import job_follower
 from ._job import Job, Terminal
 from ._live import Command, Content, SandboxCalls, cell_job, command_job
-from ._records import AuditEntry, SandboxInfo
+from ._records import AuditEntry, Ports, SandboxInfo
 from ._result import Output, Result, SandboxEntry
 from ._sync_io import Jobs, download, drive, follow
 
@@ -105,6 +105,10 @@ class LiveSandbox(Jobs):
     def stat(self, path: str, *, user: str | None = None) -> SandboxEntry:
         """Describes a file, a folder or a link."""
         return drive(self._http, self._calls.stat(path, user))
+
+    def ports(self) -> Ports:
+        """Returns how to reach the sandbox's ports through the server."""
+        return drive(self._http, self._calls.ports())
 
     def pause(self) -> SandboxInfo:
         """Saves memory and files, and frees the node."""
