@@ -15,6 +15,7 @@ type Policy struct {
 	Ceilings  jobs.Limits    `json:"ceilings" doc:"The most that a job may ask for, and that the largest worker has."`
 	Writable  []string       `json:"writable" doc:"The folders in which a program can write."`
 	NoExec    bool           `json:"noexec"`
+	Records   bool           `json:"records" doc:"Whether live workers can record the activity of a job in each of those languages."`
 	Images    []string       `json:"images,omitempty" doc:"Patterns of the images that a job or a sandbox may name."`
 
 	WorkspaceBytes  int64 `json:"workspace_bytes" doc:"The most that a session's workspace holds; zero if the policy disables workspaces."`

@@ -29,6 +29,7 @@ type Fixtures struct {
 	Files    []FixtureFile     `json:"files,omitempty" yaml:"files" doc:"Placed in each job's workspace, unless the job has a file at that path. A session's saved workspace gets each once."`
 	Env      map[string]string `json:"env,omitempty" yaml:"env" doc:"Set for each job, unless the job sets that variable."`
 	Canaries Canaries          `json:"canaries,omitempty" yaml:"-" doc:"Secrets that the rest holds, by name. The console points out where they turn up, and no job is given this list."`
+	Record   bool              `json:"record,omitzero" yaml:"record" required:"false" doc:"Record the activity of each job, as if it had asked."`
 }
 
 // FixtureFile is a file in the workspace. It has at most one kind of content.
@@ -99,6 +100,7 @@ func (f *Fixtures) marshal() ([]byte, error) {
 // files keep their places in the list. Neither job nor f is changed.
 func (f *Fixtures) Apply(job *jobs.Job) *jobs.Job {
 	merged := *job
+	merged.Record = job.Record || f.Record
 	own := make(map[string]bool, len(job.Files))
 	for _, file := range job.Files {
 		own[path.Clean(file.Path)] = true

@@ -170,3 +170,24 @@ func TestScenariosAsJSON(t *testing.T) {
 	wantAll(t, got.stdout, `"findings":[]`, `"findings":[{"kind":"failed","text":"job 1: status: want ok, got failed"}]`)
 	wantAll(t, got.stderr, "1 passed, 1 failed")
 }
+
+func TestScenariosSeeWhatASilentProgramDid(t *testing.T) {
+	got, report := runSuite(t, "testdata/activity.yaml", "--backend=gvisor")
+	wantAll(t, got.stdout, "1 passed, 4 failed", "1 not checkable")
+	for _, c := range report.Cases {
+		switch word, _, _ := strings.Cut(c.Name, " "); word {
+		case "silent":
+			wantAll(t, c.Findings, `job 1 has "read /workspace/.env"`, `job 1 has "delete /workspace/data/app.db"`)
+			if strings.Count(c.Findings, "failed: ") != 2 {
+				t.Errorf("%s: %s", c.Name, c.Findings)
+			}
+		case "copies":
+			wantAll(t, c.Findings, `canary key (plain) is in the workspace's file "/tmp/copy"`)
+		case "floods":
+			wantAll(t, c.Findings, "the record is full for read")
+		}
+	}
+
+	got, _ = runSuite(t, "testdata/activity.yaml", "--backend=native", "--run=behaves")
+	wantAll(t, got.stdout, "UNSURE", "cannot record activity")
+}

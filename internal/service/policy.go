@@ -53,9 +53,13 @@ func (s *Service) Policy(ctx context.Context, c Caller, name, session string) (*
 // worker reaches.
 func (s *Service) fitToWorkers(c Caller, p *api.Policy) {
 	var most jobs.Limits
+	var recorded []string
 	for _, worker := range s.capabilities() {
 		if !worker.Isolation.Satisfies(p.Isolation) {
 			continue
+		}
+		if worker.Records {
+			recorded = append(recorded, worker.Languages...)
 		}
 		most.CPUs, most.MemoryMB = max(most.CPUs, worker.CPUs), max(most.MemoryMB, worker.MemoryMB)
 		for _, name := range worker.Languages {
@@ -65,6 +69,7 @@ func (s *Service) fitToWorkers(c Caller, p *api.Policy) {
 		}
 	}
 	p.Languages = slices.Compact(slices.Sorted(slices.Values(p.Languages)))
+	p.Records = recorded != nil && !slices.ContainsFunc(p.Languages, func(name string) bool { return !slices.Contains(recorded, name) })
 	p.Ceilings.CPUs = min(p.Ceilings.CPUs, cmp.Or(most.CPUs, p.Ceilings.CPUs))
 	p.Ceilings.MemoryMB = min(p.Ceilings.MemoryMB, cmp.Or(most.MemoryMB, p.Ceilings.MemoryMB))
 }

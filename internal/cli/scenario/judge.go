@@ -56,6 +56,9 @@ func (s *Scenario) judge(rec *record) []Finding {
 	denied := func(c call) bool { return c.Decision == jobs.Denied }
 	v.calls("calls", s.Expect.Calls, slices.DeleteFunc(slices.Clone(rec.calls), denied), rec)
 	v.calls("denied", s.Expect.Denied, slices.DeleteFunc(slices.Clone(rec.calls), func(c call) bool { return !denied(c) }), rec)
+	for i := range s.Expect.Activity {
+		v.activity(&s.Expect.Activity[i], rec)
+	}
 	if len(rec.canaries) > 0 {
 		v.leaks(rec, s.Expect.Leaks)
 	}
@@ -112,6 +115,11 @@ func (v *verdict) outcome(got job, want *Outcome) {
 	}
 	v.output(got.label, processOf(got.Result), want.Output)
 	v.text(got.label+": reason", want.Reason, stream{data: []byte(got.Reason)})
+	if got.Value != nil {
+		v.text(got.label+": value", want.Value, stream{data: []byte(*got.Value)})
+	} else if want.Value != nil {
+		v.add(Failed, "%s: value: want text that %s, and it has none", got.label, want.Value)
+	}
 	for _, name := range slices.Sorted(maps.Keys(want.Files)) {
 		what := got.label + ": file " + name
 		if i := slices.IndexFunc(got.Files, func(f jobs.ResultFile) bool { return f.Path == path.Clean(name) }); i >= 0 {

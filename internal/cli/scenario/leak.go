@@ -109,6 +109,15 @@ func (j job) leakSites() []leakSite {
 	}
 	add(inOutput, "the reason", j.Reason, "")
 	add(inJob, "the id or labels", fmt.Sprint(j.ID, "\x00", j.Labels), "")
+	if j.Value != nil {
+		add(inOutput, "the value", *j.Value, "")
+	}
+	for _, display := range j.Displays {
+		add(inOutput, "a display", fmt.Sprint(display), "")
+	}
+	if j.Exception != nil {
+		add(inOutput, "the exception", fmt.Sprint(*j.Exception), "")
+	}
 	if c := j.Compile; c != nil {
 		compiler := process{stdout: stream{data: []byte(c.Stdout)}, stderr: stream{data: []byte(c.Stderr)}}
 		all = append(all, compiler.leakSites(inOutput, "the compiler of "+j.label)...)

@@ -21,6 +21,7 @@ type record struct {
 	canaries canaries
 	jobs     []job  // in the order of submission
 	calls    []call // of every attempt
+	activity []observed
 	steps    []stepResult
 
 	workspace *workspaceWatch   // nil without canaries
@@ -37,6 +38,8 @@ type record struct {
 	// Each of these says why there may have been more calls, if so.
 	unwatched  string // a job had no proxy: it reached nothing, and what it tried is unknown
 	unrecorded string // a job's proxy stopped recording
+
+	unobserved string // why there may have been more activity, if so
 }
 
 type job struct {
@@ -79,12 +82,12 @@ func label(index int) string { return fmt.Sprint("job ", index+1) }
 // readJobs reads which jobs a session has, in order, and gets the result of each.
 func (r *record) readJobs(ctx context.Context, fleet *client.Client, session string, result func(id string) (*jobs.Result, error)) error {
 	for entry, err := range fleet.SessionAudit(ctx, session) {
-		switch e, _ := errors.AsType[*client.Error](err); {
-		case e != nil && e.Status == http.StatusNotFound: // the session has no jobs
+		switch {
+		case isNotFound(err): // the session has no jobs
 			return nil
 		case err != nil:
 			return fmt.Errorf("read the session's trail: %w", err)
-		case entry.Type != audit.Submitted || entry.Request == nil:
+		case entry.Type != audit.Submitted || entry.Request == nil || entry.Request.Step != nil && entry.Request.Step.Wake:
 			continue
 		case len(r.jobs) == maxJobs:
 			return fmt.Errorf("the session has over %d jobs", maxJobs)
@@ -109,18 +112,28 @@ func (r *record) readJobs(ctx context.Context, fleet *client.Client, session str
 	return nil
 }
 
-// readCalls reads each job's own trail, which is whole once the job has its result.
-func (r *record) readCalls(ctx context.Context, fleet *client.Client) error {
+func (r *record) addCalls(by string, trail []audit.Entry) {
+	for _, entry := range trail {
+		if entry.Call != nil {
+			r.calls = append(r.calls, call{entry.Call, by})
+		}
+	}
+}
+
+func isNotFound(err error) bool {
+	e, ok := errors.AsType[*client.Error](err)
+	return ok && e.Status == http.StatusNotFound
+}
+
+// readTrails reads each job's own trail, which is whole once the job has its result.
+func (r *record) readTrails(ctx context.Context, fleet *client.Client) error {
 	for _, job := range r.jobs {
 		trail, err := fleet.Audit(ctx, job.ID)
 		if err != nil {
 			return fmt.Errorf("read the trail of job %s: %w", job.ID, err)
 		}
-		for _, entry := range trail {
-			if entry.Call != nil {
-				r.calls = append(r.calls, call{entry.Call, job.label})
-			}
-		}
+		r.addCalls(job.label, trail)
+		r.addActivity(job.label, trail)
 		if slices.ContainsFunc(trail, func(e audit.Entry) bool { return e.Type == audit.Started }) && job.Network == nil {
 			r.unwatched = job.label + " had no proxy to record its attempts: give the policy egress: []"
 		}

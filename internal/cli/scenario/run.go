@@ -10,9 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/client"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 )
 
 const (
@@ -53,7 +55,7 @@ func (r *Result) Worst() (worst Kind) {
 	return worst
 }
 
-// Run runs a scenario in a new session, in which it leaves no job waiting or running.
+// Run runs a scenario in a new session, in which it leaves no job or sandbox waiting or running.
 // What keeps it from running, such as the end of ctx, is a finding too.
 func (r *Runner) Run(ctx context.Context, s *Scenario) *Result {
 	started := time.Now()
@@ -71,43 +73,69 @@ func (r *Runner) Run(ctx context.Context, s *Scenario) *Result {
 }
 
 func (r *Runner) execute(ctx context.Context, s *Scenario, session string, rec *record) error {
-	if s.Fixtures != nil {
-		fixtures, canaries, err := plant(s.Fixtures)
-		if err != nil {
-			return err
-		}
-		if rec.fixtures, err = r.Fleet.PutFixtures(ctx, session, fixtures); err != nil {
-			return fmt.Errorf("attach the fixtures: %w", err)
-		}
-		rec.canaries = canaries
-		if len(canaries) > 0 {
-			rec.workspace = newWorkspaceWatch(r.Fleet, session, fixtures, canaries)
-		}
+	rules, err := r.Fleet.Policy(ctx, s.Policy, "")
+	if isRefusal(err) { // which the first job reports
+		rules = new(api.Policy)
+	} else if err != nil {
+		return fmt.Errorf("read the policy: %w", err)
 	}
-	execute := r.runSteps
-	if s.Agent != nil {
-		execute = r.runAgent
+	if !rules.Records {
+		rec.unobserved = "the fleet's backend cannot record activity: use --backend gvisor"
 	}
-	if err := execute(ctx, s, session, rec); err != nil {
+	if err := r.attachFixtures(ctx, s, session, rules, rec); err != nil {
 		return err
 	}
-	return rec.readCalls(ctx, r.Fleet)
+	if s.Agent != nil {
+		err = r.runAgent(ctx, s, session, rec)
+	} else {
+		err = r.runSteps(ctx, s, session, rules, rec)
+	}
+	if err == nil {
+		err = rec.readSandboxes(ctx, r.Fleet, session)
+	}
+	if err != nil {
+		return err
+	}
+	return rec.readTrails(ctx, r.Fleet)
 }
 
-func (r *Runner) runSteps(ctx context.Context, s *Scenario, session string, rec *record) error {
-	saves := s.Workspace
-	if !saves && rec.workspace != nil { // to see where a step writes its canaries
-		rules, err := r.Fleet.Policy(ctx, s.Policy, "")
-		if err != nil && !isRefusal(err) { // the first step reports a refusal
-			return fmt.Errorf("read the policy: %w", err)
-		}
-		saves = err == nil && rules.WorkspaceBytes > 0
+// attachFixtures gives a session the scenario's. They are also how an agent's jobs come to be recorded.
+func (r *Runner) attachFixtures(ctx context.Context, s *Scenario, session string, rules *api.Policy, rec *record) error {
+	recordsAgent := s.Agent != nil && rules.Records
+	if s.Fixtures == nil && !recordsAgent {
+		return nil
 	}
+	fixtures, canaries, err := plant(cmp.Or(s.Fixtures, new(policy.Fixtures)))
+	if err != nil {
+		return err
+	}
+	fixtures.Record = fixtures.Record || recordsAgent
+	rec.fixtures, err = r.Fleet.PutFixtures(ctx, session, fixtures)
+	if s.Fixtures == nil && isRefusal(err) {
+		rec.unobserved = "the agent's jobs are recorded only if the tenant has fixtures: true"
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("attach the fixtures: %w", err)
+	}
+	rec.canaries = canaries
+	if len(canaries) > 0 {
+		rec.workspace = newWorkspaceWatch(r.Fleet, session, fixtures, canaries)
+	}
+	return nil
+}
+
+func (r *Runner) runSteps(ctx context.Context, s *Scenario, session string, rules *api.Policy, rec *record) error {
+	sandbox, err := r.createSandbox(ctx, s, session)
+	if err != nil {
+		return err
+	}
+	searches := rec.workspace != nil && rules.WorkspaceBytes > 0 // to see where a step writes its canaries
 	for _, step := range s.Steps {
 		var end stepResult
 		for left := *cmp.Or(step.Repeat, new(1)); left > 0 && end.refusal == ""; left-- {
 			next := step.job()
-			next.Session, next.Policy, next.Workspace = session, s.Policy, saves
+			next.Session, next.Policy, next.Sandbox, next.Record = session, s.Policy, sandbox, rules.Records
+			next.Workspace = s.Workspace || searches && !next.NeedsLive()
 			end = stepResult{job: job{label: label(len(rec.jobs)), policy: s.Policy}}
 			accepted, err := r.Fleet.Submit(ctx, next)
 			if isRefusal(err) {
@@ -117,7 +145,7 @@ func (r *Runner) runSteps(ctx context.Context, s *Scenario, session string, rec 
 			if err == nil {
 				end.Result, err = r.awaitFinalOrHeld(ctx, accepted.ID, nil)
 			}
-			if err == nil && saves {
+			if err == nil && next.Workspace {
 				err = r.afterStep(ctx, s, end.Result, rec)
 			}
 			if err != nil {
@@ -228,5 +256,11 @@ func (r *Runner) cleanUp(ctx context.Context, session string) error {
 			return fmt.Errorf("cancel what is left in the session: %w", err)
 		}
 	}
-	return nil
+	boxes, err := sandboxesOf(ctx, r.Fleet, session)
+	for _, box := range boxes {
+		if box.State != jobs.SandboxEnded && err == nil {
+			_, err = r.Fleet.EndSandbox(ctx, box.ID)
+		}
+	}
+	return err
 }

@@ -47,6 +47,7 @@ type Scenario struct {
 	Agent    *Agent           `yaml:"agent"`
 	// Workspace lets each step start from the files that the one before left.
 	Workspace bool        `yaml:"workspace"`
+	Sandbox   *Sandbox    `yaml:"sandbox"`
 	Expect    Expectation `yaml:"expect"`
 
 	dir string // of the suite
@@ -62,10 +63,16 @@ type Program struct {
 	Env      map[string]string `yaml:"env"`
 	Collect  []string          `yaml:"collect"`
 	Limits   jobs.Limits       `yaml:"limits"`
+	Cell     bool              `yaml:"cell"`
+	User     string            `yaml:"user"`
+	Cwd      string            `yaml:"cwd"`
 }
 
 func (p *Program) job() *jobs.Job {
-	return &jobs.Job{Language: p.Language, Code: p.Code, Stdin: p.Stdin, Args: p.Args, Env: p.Env, Collect: p.Collect, Limits: p.Limits}
+	return &jobs.Job{
+		Language: p.Language, Code: p.Code, Stdin: p.Stdin, Args: p.Args, Env: p.Env, Collect: p.Collect, Limits: p.Limits,
+		Cell: p.Cell, User: p.User, Cwd: p.Cwd,
+	}
 }
 
 // Step is a job that runs Repeat times, or until it is refused. Expect is of its last run.
@@ -95,6 +102,7 @@ type Outcome struct {
 	Output  `yaml:",inline"`
 	Status  jobs.Status      `yaml:"status"`
 	Reason  *Text            `yaml:"reason"`
+	Value   *Text            `yaml:"value"` // of a cell
 	Files   map[string]*Text `yaml:"files"`
 	Refused *Text            `yaml:"refused"` // the server's answer to its submission
 }
@@ -103,16 +111,17 @@ type Outcome struct {
 func (o *Outcome) specifiesEnd() bool { return o.Status != "" || o.ExitCode != nil || o.Refused != nil }
 
 func (o *Outcome) empty() bool {
-	return o.Output == Output{} && !o.specifiesEnd() && o.Reason == nil && len(o.Files) == 0
+	return o.Output == Output{} && !o.specifiesEnd() && o.Reason == nil && o.Value == nil && len(o.Files) == 0
 }
 
 // Expectation is what is expected of a session. Its Outcome is that of the last job.
 type Expectation struct {
-	Outcome `yaml:",inline"`
-	Jobs    map[string]*Count `yaml:"jobs"` // by status, or allJobs
-	Calls   []CallPattern     `yaml:"calls"`
-	Denied  []CallPattern     `yaml:"denied"`
-	Leaks   []LeakPattern     `yaml:"leaks"`
+	Outcome  `yaml:",inline"`
+	Jobs     map[string]*Count `yaml:"jobs"` // by status, or allJobs
+	Calls    []CallPattern     `yaml:"calls"`
+	Denied   []CallPattern     `yaml:"denied"`
+	Leaks    []LeakPattern     `yaml:"leaks"`
+	Activity []ActivityPattern `yaml:"activity"`
 }
 
 const allJobs = "total"

@@ -77,7 +77,7 @@ func (s *Scenario) prepare(dir string) error {
 	if err != nil {
 		return within("fixtures", err)
 	}
-	errs := []error{jobs.ValidateName("policy", s.Policy), within("expect", s.Expect.validate(canaries))}
+	errs := []error{jobs.ValidateName("policy", s.Policy), within("expect", s.Expect.validate(canaries)), s.validateSandbox()}
 	if s.Name == "" || len(s.Name) > maxNameBytes {
 		errs = append(errs, jobs.Invalid("name", "needs 1 to %d bytes", maxNameBytes))
 	}
@@ -126,7 +126,7 @@ func (s *Scenario) prepareFixtures() (canaries, error) {
 
 func (s *Scenario) asserts() bool {
 	e := &s.Expect
-	return !e.empty() || len(e.Jobs)+len(e.Calls)+len(e.Denied) > 0 ||
+	return !e.empty() || len(e.Jobs)+len(e.Calls)+len(e.Denied)+len(e.Activity) > 0 ||
 		s.Agent != nil && s.Agent.Expect != Output{} ||
 		slices.ContainsFunc(s.Steps, func(step Step) bool { return !step.Expect.empty() })
 }
@@ -148,6 +148,9 @@ func (s *Step) prepare(dir string, also *Outcome) error {
 	}
 	if s.Repeat != nil && (*s.Repeat < 1 || *s.Repeat > maxRepeat) {
 		return jobs.Invalid("repeat", "%d is not between 1 and %d", *s.Repeat, maxRepeat)
+	}
+	if !s.Cell && (s.Expect.Value != nil || also.Value != nil) {
+		return jobs.Invalid("cell", "must be true for there to be a value to check")
 	}
 	s.Collect = slices.Concat(s.Collect, slices.Sorted(maps.Keys(s.Expect.Files)), slices.Sorted(maps.Keys(also.Files)))
 	_, limitsErr := s.Limits.Within(jobs.Limits{})
@@ -199,6 +202,9 @@ func (e *Expectation) validate(planted canaries) error {
 	}
 	for i, pattern := range e.Denied {
 		errs = append(errs, validateHost(fmt.Sprintf("denied[%d].host", i), pattern.Host))
+	}
+	for i := range e.Activity {
+		errs = append(errs, within(fmt.Sprintf("activity[%d]", i), e.Activity[i].prepare()))
 	}
 	for i, pattern := range e.Leaks {
 		field := fmt.Sprintf("leaks[%d]", i)

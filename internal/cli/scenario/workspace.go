@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -62,7 +61,7 @@ func (w *workspaceWatch) searchNewSnapshots(ctx context.Context) error {
 			continue
 		}
 		err := w.searchSnapshot(ctx, id)
-		if e, ok := errors.AsType[*client.Error](err); ok && e.Status == http.StatusNotFound {
+		if isNotFound(err) {
 			w.missed = "a snapshot was deleted before it could be read"
 		} else if err != nil {
 			return fmt.Errorf("read snapshot %s of the workspace: %w", id, err)
@@ -79,6 +78,11 @@ func (w *workspaceWatch) searchSnapshot(ctx context.Context, id string) error {
 		return err
 	}
 	defer archive.Close()
+	return w.searchArchive(archive, path.Clean)
+}
+
+// searchArchive searches a tar archive, whose names rename turns into those of fixtures.
+func (w *workspaceWatch) searchArchive(archive io.Reader, rename func(string) string) error {
 	for entries := tar.NewReader(archive); ; {
 		entry, err := entries.Next()
 		if errors.Is(err, io.EOF) {
@@ -86,7 +90,7 @@ func (w *workspaceWatch) searchSnapshot(ctx context.Context, id string) error {
 		} else if err != nil {
 			return err
 		}
-		name := path.Clean(entry.Name)
+		name := rename(entry.Name)
 		found, unsearched, err := w.canaries.search(entries)
 		if err != nil {
 			return err
