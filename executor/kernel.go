@@ -30,6 +30,7 @@ type LiveBackend interface {
 // Kernel is what a live sandbox runs on. It holds all that is in it to the limits of its
 // [Shape]. Its methods are safe for concurrent use.
 type Kernel interface {
+	Observable
 	// ID is unique to this kernel. A restored one has a new id.
 	ID() string
 	// Pipe leads to the standard input and output of the guest, which is PID 1. A restored

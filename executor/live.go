@@ -44,6 +44,8 @@ type LiveSpec struct {
 	Env    map[string]string // for every step
 	// Proxy takes the calls of background processes. Without one they have no network.
 	Proxy Proxy
+	// Observer is shown what background processes do. Without one nothing can be recorded.
+	Observer Observer
 }
 
 // Live is a sandbox whose files and processes last from step to step. It is safe for concurrent use.

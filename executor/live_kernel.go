@@ -36,6 +36,7 @@ func (e *Executor) OpenLive(ctx context.Context, spec LiveSpec, checkpointDir st
 func (e *Executor) openLiveOn(ctx context.Context, spec LiveSpec, image sandboxImage, checkpointDir string) (_ *Live, err error) {
 	var k Kernel
 	shape, warm := ShapeOf(spec.Limits), false
+	shape.Recorded = spec.Observer != nil
 	if checkpointDir != "" {
 		k, err = e.backend.(LiveBackend).RestoreKernel(ctx, image.Image, shape, checkpointDir)
 	} else {
@@ -46,6 +47,9 @@ func (e *Executor) openLiveOn(ctx context.Context, spec LiveSpec, image sandboxI
 		return nil, err
 	}
 	k = image.heldBy(k)
+	if shape.Recorded {
+		k.Activity().Start(spec.Observer)
+	}
 	live, err := e.attach(ctx, k, spec, image.Image, warm)
 	if err != nil {
 		destroy(context.WithoutCancel(ctx), k, e.log)
@@ -117,6 +121,13 @@ func (l *Live) Freeze() error {
 func (l *Live) Thaw() error {
 	defer l.setStill(false)
 	return l.kernel.Thaw()
+}
+
+// SyncActivity returns once the observers have been shown all that has happened so far.
+func (l *Live) SyncActivity() {
+	if feed := l.kernel.Activity(); feed != nil {
+		feed.Sync()
+	}
 }
 
 // Usage returns the host's figures. It is cheap, and keeps the CPU time after Destroy.

@@ -19,6 +19,8 @@ type StepOptions struct {
 	// Proxy takes the calls of the step's processes until it ends.
 	Proxy Proxy
 	Tap   Tap
+	// Observer is shown what the step's processes do until it ends.
+	Observer Observer
 	// OnStart, if set, is called once the program runs. It must not block.
 	OnStart func(Controls)
 }
@@ -37,6 +39,11 @@ func (l *Live) Run(ctx context.Context, resolved jobs.Resolved, opts StepOptions
 		result: &jobs.Result{ID: job.ID, Session: job.Session}, progress: new(Progress),
 	})
 	s.onStart = opts.OnStart
+	if feed := l.kernel.Activity(); feed != nil && opts.Observer != nil {
+		defer feed.Watch(s.id.Label(), opts.Observer)()
+	} else if job.Record || opts.Observer != nil {
+		return s.result, errors.New("a step's activity can be recorded only if both it and its sandbox have an observer")
+	}
 	if s.lang.Language = l.language(job.Language); s.lang.Language == nil {
 		return conclude(s.result, &Verdict{jobs.Failed, fmt.Sprintf("the sandbox's node has no language %q", job.Language)})
 	}
@@ -85,7 +92,7 @@ func (r *run) runInLive(ctx context.Context) error {
 			return err
 		}
 	}
-	spec := LiveSpec{ID: jobs.NewID(), Limits: r.job.Limits, Proxy: r.opts.Proxy}
+	spec := LiveSpec{ID: jobs.NewID(), Limits: r.job.Limits, Proxy: r.opts.Proxy, Observer: r.opts.Observer}
 	l, err := r.openLiveOn(ctx, spec, sandboxImage{Image: r.lang.image, release: func() {}}, "") // the run holds the image
 	if err != nil {
 		return fmt.Errorf("start a sandbox: %w", err)

@@ -31,6 +31,7 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	flagvar.Suggest(flags, "isolation", jobs.Isolations()...)
 	flags.StringVar((*string)(&j.Priority), "priority", "", "`class` in the queue: interactive or batch")
 	flagvar.Suggest(flags, "priority", jobs.Interactive, jobs.Batch)
+	flags.BoolVar(&j.Record, "record", false, "put what the program runs, reads, writes, deletes and connects to in its trail")
 	flags.IntVar(&j.MaxAttempts, "max-attempts", 0, "most attempts after faults of the fleet (default 3)")
 	flags.Func("deadline", "latest start: an RFC 3339 `time`, or a duration from now", deadline(&j.Deadline))
 	flags.FuncP("env", "e", "environment variable as `NAME=VALUE`; repeatable", pair(&j.Env))
@@ -60,6 +61,7 @@ func (f *jobFlags) fill(job *jobs.Job) {
 	job.Policy = cmp.Or(job.Policy, d.Policy)
 	job.Priority = cmp.Or(job.Priority, d.Priority)
 	job.MaxAttempts = cmp.Or(job.MaxAttempts, d.MaxAttempts)
+	job.Record = job.Record || d.Record
 	job.Deadline = cmp.Or(job.Deadline, d.Deadline)
 	job.Limits = job.Limits.Or(d.Limits)
 	job.Env, job.Labels = overlay(d.Env, job.Env), overlay(d.Labels, job.Labels)

@@ -138,6 +138,7 @@ func (s *sandboxCommand) createFlags(flags *pflag.FlagSet) {
 	flagvar.Suggest(flags, "isolation", jobs.Isolations()...)
 	flags.FuncP("env", "e", "environment variable of all its jobs, as `NAME=VALUE`; repeatable", pair(&spec.Env))
 	flags.Func("label", "label as `NAME=VALUE`; repeatable", pair(&spec.Labels))
+	spec.Record = flags.Bool("record", true, "put what its programs do in the trail; --record=false does not override the policy")
 	flags.Func("idle", "`time` without use after which it pauses (default 5m)", milliseconds(&spec.IdleMS))
 	flags.Func("lifetime", "`time` after which it ends (default 24h)", milliseconds(&spec.LifetimeMS))
 	flags.Func("memory", "memory limit, a `size` (default 1GiB)", size(&l.MemoryMB, units.MiB))

@@ -52,7 +52,7 @@ func (c Caller) summarizeSandbox(box *sandboxes.Sandbox) api.Sandbox {
 	return api.Sandbox{
 		ID: box.ID, State: box.State, Reason: box.Reason, Session: box.Session, Policy: spec.Policy, Isolation: spec.Isolation,
 		Image: spec.Image, Limits: spec.Limits, Ceilings: c.rules.Policies[spec.Policy].StepCeilings(),
-		LatestEnd: spec.LatestEnd, Labels: spec.Labels, Parent: spec.Parent, Worker: box.Worker,
+		LatestEnd: spec.LatestEnd, Labels: spec.Labels, Record: spec.Record, Parent: spec.Parent, Worker: box.Worker,
 		Created: box.Created, Expires: box.Expires, IdleMS: box.IdleMS, Snapshot: box.Snapshot, SnapshotTime: box.SnapshotTime,
 	}
 }

@@ -81,6 +81,7 @@ func (s *Service) resolveSandbox(ctx context.Context, c Caller, asked api.NewSan
 		Spec: &audit.SandboxSpec{
 			Digest: audit.Digest(sent), Policy: name, Isolation: asked.Isolation.AtLeast(rules.Isolation).AtLeast(jobs.GVisor), Image: asked.Image,
 			Limits: limits, Labels: asked.Labels, Egress: asked.Egress, Credentials: asked.Credentials, LatestEnd: now.Add(longest),
+			Record: rules.Record || asked.Record == nil || *asked.Record,
 		},
 	}, nil
 }

@@ -170,6 +170,9 @@ func (s *Service) EndSandbox(ctx context.Context, c Caller, id string) (*api.San
 func (s *Service) end(ctx context.Context, c Caller, key sandboxes.Key, reason string) (*sandboxes.Sandbox, error) {
 	bounded, cancel := queueContext(ctx)
 	defer cancel()
+	if box, err := s.cfg.Queue.Sandboxes.Load(bounded, key); err == nil && box.Spec.Record {
+		s.tell(ctx, box.Worker, sandboxes.HaltVerb, key) // or its trail shows that the record was left open
+	}
 	box, worker, err := s.cfg.Queue.Sandboxes.End(bounded, key, c.actor, reason)
 	if err == nil {
 		s.recheck(ctx, key, worker)
@@ -179,12 +182,17 @@ func (s *Service) end(ctx context.Context, c Caller, key sandboxes.Key, reason s
 
 // recheck has a sandbox's worker, if it has one, act on its record. The worker also looks by itself.
 func (s *Service) recheck(ctx context.Context, key sandboxes.Key, worker string) {
+	s.tell(ctx, worker, sandboxes.RecheckVerb, key)
+}
+
+// tell gives a worker, if there is one, a short time to act on its sandbox.
+func (s *Service) tell(ctx context.Context, worker, verb string, key sandboxes.Key) {
 	if worker == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quotaTimeout)
 	defer cancel()
-	if err := s.cfg.Queue.Relay.Call(ctx, worker, sandboxes.RecheckVerb, key, nil); err != nil {
+	if err := s.cfg.Queue.Relay.Call(ctx, worker, verb, key, nil); err != nil {
 		s.cfg.Logger.DebugContext(ctx, "cannot tell a worker of a change to its sandbox", "worker", worker, "error", err)
 	}
 }

@@ -47,7 +47,11 @@ func applyPolicy(rules policy.Policy, job *jobs.Job, box *sandboxes.Sandbox) (jo
 	if box == nil {
 		return rules.Apply(*job)
 	}
+	if !box.Spec.Record && !job.Wake && (job.Record || rules.Record) {
+		return *job, jobs.Invalid("record", "the job or its policy asks for a record of activity, and the sandbox was created with record: false")
+	}
 	step := *job
+	step.Record = box.Spec.Record
 	step.Isolation, step.Egress, step.Credentials = job.Isolation.AtLeast(box.Spec.Isolation), box.Spec.Egress, box.Spec.Credentials
 	step, err := rules.ApplyStep(step, box.Spec.Limits)
 	return step, errors.Join(err, rules.AllowsImage(box.Spec.Image)) // the policy may have changed

@@ -51,7 +51,8 @@ func (d *delivery) recorded(job *joblog.Job, run func(executor.Observer) (*jobs.
 		}
 	})
 	result, runErr := run(record.Observe)
-	err := record.Close()
+	record.Stop()
+	err := record.Seal()
 	close(closed)
 	if halted.Load() {
 		d.awaitCancellation(job)

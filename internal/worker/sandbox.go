@@ -11,6 +11,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/internal/worker/recorder"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -39,6 +40,7 @@ type liveSandbox struct {
 	// These are set as it starts.
 	run  *sandboxes.Sandbox
 	live *executor.Live
+	background *recorder.Recorder // nil unless its activity is recorded
 
 	meter    meter
 	changing sync.Mutex // held to take a snapshot, and to thaw
@@ -236,6 +238,7 @@ func (b *liveSandbox) stoodStillSince(start time.Time) bool {
 
 // expire ends the sandbox at the end of its lifetime, whether or not the store can be told.
 func (b *liveSandbox) expire(ctx context.Context) {
+	defer b.halt(ctx)()
 	bounded, cancel := context.WithTimeout(ctx, store.TryTimeout)
 	defer cancel()
 	asked := time.Now()
@@ -280,6 +283,7 @@ func (b *liveSandbox) leaveThen(cause error, record func() error) {
 		defer cancel()
 		err := b.live.Destroy(ctx)
 		b.measure(ctx, true)
+		b.sealRecord(ctx)
 		if recordErr := record(); !isNotHere(recordErr) {
 			err = errors.Join(err, recordErr)
 		}
@@ -294,6 +298,9 @@ func (b *liveSandbox) leaveThen(cause error, record func() error) {
 func (b *liveSandbox) remove() {
 	b.stop(errNotHere)
 	b.proxy.close()
+	if b.background != nil {
+		b.background.Stop()
+	}
 	b.host.mu.Lock()
 	defer b.host.mu.Unlock()
 	b.hold(resources{})

@@ -92,6 +92,7 @@ func (h *sandboxHost) use(ctx context.Context, key sandboxes.Key) (box *liveSand
 
 // serve answers a dispatcher's requests about the life of a sandbox.
 func (h *sandboxHost) serve(mux *relay.Mux) {
+	relay.Handle(mux, sandboxes.HaltVerb, h.haltOnRequest)
 	relay.Handle(mux, sandboxes.SnapshotVerb, h.snapshotOnRequest)
 	relay.Handle(mux, sandboxes.RecheckVerb, func(ctx context.Context, key sandboxes.Key) (struct{}, error) {
 		h.mu.Lock()

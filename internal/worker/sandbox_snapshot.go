@@ -169,6 +169,9 @@ func (b *liveSandbox) save(ctx context.Context, stop bool, commit func(*sandboxe
 	if err := b.live.Checkpoint(ctx, dir, stop); err != nil {
 		return nil, errors.Join(fmt.Errorf("checkpoint: %w", err), os.RemoveAll(dir))
 	}
+	if stop {
+		b.sealRecord(ctx)
+	}
 	err = stores.Checkpoints.Save(ctx, b.key.Tenant, dir, func(digest string) (err error) {
 		after, err = stores.Sandboxes.CommitSnapshot(ctx, b.run, digest, func(box *sandboxes.Sandbox) *audit.Event {
 			event := commit(box)

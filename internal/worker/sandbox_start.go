@@ -128,7 +128,7 @@ func (h *sandboxHost) claimSandbox(box *sandboxes.Sandbox, job *joblog.Job) (*au
 
 func (b *liveSandbox) open(ctx context.Context) (*executor.Live, error) {
 	cfg, run := b.host.cfg, b.run
-	spec := executor.LiveSpec{ID: run.ID, Image: run.Spec.Image, Limits: run.Spec.Limits, Env: run.Env, Proxy: b.proxy}
+	spec := executor.LiveSpec{ID: run.ID, Image: run.Spec.Image, Limits: run.Spec.Limits, Env: run.Env, Proxy: b.proxy, Observer: b.startRecording()}
 	var dir string
 	if run.Snapshot != "" {
 		fetched, release, err := cfg.Store.Checkpoints.Fetch(ctx, run.Tenant, run.Snapshot)

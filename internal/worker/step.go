@@ -78,8 +78,8 @@ func (d *delivery) runStep(ctx context.Context, job *joblog.Job, resolved jobs.R
 	defer hide()
 	opts := executor.StepOptions{Tap: d.claims.expose(job.Last, true), OnStart: onStart}
 	began := time.Now()
-	result, err := d.proxied(ctx, job, mocks, span, func(proxy executor.Proxy) (*jobs.Result, error) {
-		opts.Proxy = proxy
+	result, err := d.supervised(ctx, job, mocks, span, func(proxy executor.Proxy, observer executor.Observer) (*jobs.Result, error) {
+		opts.Proxy, opts.Observer = proxy, observer
 		return box.live.Run(ctx, resolved, opts)
 	})
 	result.Sandbox = box.live.Describe() // so that no fault is taken for one before the program ran

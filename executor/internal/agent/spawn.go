@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mayfly-fleet/mayfly/executor/activity"
 	"github.com/mayfly-fleet/mayfly/executor/internal/guest"
 	"github.com/mayfly-fleet/mayfly/executor/internal/livewire"
 	"github.com/mayfly-fleet/mayfly/executor/internal/sandboxenv"
@@ -61,6 +62,7 @@ func (a *agent) spawn(run livewire.Run, user *account, g group, files []uintptr)
 	}
 	p := &process{ended: make(chan struct{})}
 	err = a.groups.within(g, func() (err error) {
+		label(thisThread, run.Step)
 		const tries = 4 // at most one start in hundreds has no room for its stack
 		for range tries {
 			if p.pid, err = forkExec(program, run, attr); !errors.Is(err, guest.ErrNoRoom) {
@@ -74,6 +76,14 @@ func (a *agent) spawn(run livewire.Run, user *account, g group, files []uintptr)
 	}
 	a.children[p.pid] = p
 	return p, nil
+}
+
+// thisThread stands for a pid in [label].
+const thisThread = 0
+
+// label has the kernel count what a process and its later children do as a step's activity.
+func label(pid int, step livewire.Step) {
+	_ = unix.Prctl(activity.SetLabel, uintptr(step.Label()), uintptr(pid), 0, 0) // it fails if the kernel records nothing
 }
 
 func forkExec(program string, run livewire.Run, attr *syscall.ProcAttr) (int, error) {

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mayfly-fleet/mayfly/executor/activity"
 	"github.com/mayfly-fleet/mayfly/executor/internal/tunnel"
 	"github.com/mayfly-fleet/mayfly/executor/internal/wire"
 	"github.com/mayfly-fleet/mayfly/jobs"
@@ -25,6 +26,9 @@ type Step uint32
 
 // Folder holds a step's own files. It is removed once the step's last process has ended.
 func (s Step) Folder() string { return tunnel.TrustDir + "/" + strconv.FormatUint(uint64(s), 10) }
+
+// Label is what a kernel that records knows the step's processes by.
+func (s Step) Label() activity.Label { return activity.MinLabel + activity.Label(s) }
 
 // Address is the one on the loopback at which the step finds its proxy.
 func (s Step) Address() [4]byte { return [4]byte{127, 1 + byte(s>>16%254), byte(s >> 8), byte(s)} }

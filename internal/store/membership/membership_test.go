@@ -44,3 +44,13 @@ func TestASharedKernelsJobRunsOnAnyStrongerWorkerThatKnowsTheLevel(t *testing.T)
 		}
 	}
 }
+
+func TestARecordedJobNeedsAWorkerThatRecords(t *testing.T) {
+	need := NeedOf(&audit.Request{Isolation: jobs.Container, Language: "bash", Record: true})
+	earlier := Capabilities{Isolation: jobs.GVisor, Languages: []string{"bash"}, Judges: true}
+	current := earlier
+	current.Records = true
+	if earlier.Meets(need) || !current.Meets(need) || earlier.Lane() == current.Lane() {
+		t.Errorf("%+v and %+v are not told apart", earlier, current)
+	}
+}

@@ -6,6 +6,9 @@ import "github.com/mayfly-fleet/mayfly/internal/store/relay"
 const (
 	// RecheckVerb takes a [Key], and returns once the worker has acted on that sandbox's record.
 	RecheckVerb = "recheck"
+	// HaltVerb takes the [Key] of a sandbox that is about to be ended, and returns once that is
+	// frozen and its record of activity is stored.
+	HaltVerb = "halt"
 	// SnapshotVerb takes a [SnapshotRequest], and answers with the standing after it.
 	SnapshotVerb = "snapshot"
 )

@@ -52,7 +52,7 @@ type budget struct {
 	reached        bool
 }
 
-// New returns a recorder that calls store with each event, one at a time, until it is closed.
+// New returns a recorder that calls store with each event, one at a time, until it is stopped.
 func New(store func(audit.Observation) error) *Recorder {
 	r := &Recorder{store: store, changed: make(chan struct{}, 1), seen: map[jobs.Activity]bool{}, budgets: map[jobs.ActivityKind]*budget{}}
 	for _, kind := range jobs.ActivityKinds() {
@@ -114,11 +114,10 @@ func (r *Recorder) write(ctx context.Context) {
 // go on after all, so does the record.
 func (r *Recorder) Seal() error { return r.flush(true) }
 
-// Close is [Recorder.Seal] for good.
-func (r *Recorder) Close() error {
+// Stop ends the storing of entries as they come, and waits for that.
+func (r *Recorder) Stop() {
 	r.stop()
 	r.writer.Wait()
-	return r.flush(true)
 }
 
 // flush keeps what it fails to store.
