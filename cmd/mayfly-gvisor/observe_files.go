@@ -99,8 +99,8 @@ func (p program) reportOpen(name string, flags uint32, err error) {
 		name = asFolder(name)
 	}
 	const exclusive = linux.O_CREAT | linux.O_EXCL
-	access, emptied := flags&linux.O_ACCMODE, flags&(linux.O_TRUNC|linux.O_TMPFILE) != 0 || flags&exclusive == exclusive
-	if access != linux.O_WRONLY && !emptied {
+	access, isNew := flags&linux.O_ACCMODE, flags&exclusive == exclusive
+	if access != linux.O_WRONLY && !isNew { // O_TRUNC is no excuse, since it leaves pipes and /proc as they are
 		p.report(reads, name, err)
 	}
 	if access != linux.O_RDONLY || flags&(linux.O_CREAT|linux.O_TRUNC) != 0 {

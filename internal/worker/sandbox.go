@@ -10,8 +10,8 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store"
 	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
-	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/internal/worker/recorder"
+	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/ratelimit"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
@@ -38,8 +38,8 @@ type liveSandbox struct {
 	stop context.CancelCauseFunc
 
 	// These are set as it starts.
-	run  *sandboxes.Sandbox
-	live *executor.Live
+	run        *sandboxes.Sandbox
+	live       *executor.Live
 	background *recorder.Recorder // nil unless its activity is recorded
 
 	meter    meter
