@@ -14,11 +14,12 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/frontend/spool"
 )
 
-// isImage reports whether browsers show a media type in an img element, where even
-// an SVG runs no script and loads nothing.
-func isImage(mediaType string) bool {
-	return slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml"}, mediaType)
-}
+const svg = "image/svg+xml"
+
+// imageTypes are those that browsers show in an img element, where even an SVG runs no script and loads nothing.
+var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp", svg}
+
+func isImage(mediaType string) bool { return slices.Contains(imageTypes, mediaType) }
 
 // withPath passes on the file that a request's path names.
 func withPath(handle func(v *visit, name string) error) func(*visit) error {

@@ -15,6 +15,7 @@ type fleetPage struct {
 	*api.Stats
 	Span  string
 	Spans []string
+	Since string // the start of the window, for the list's filter
 
 	Charts   []chart
 	Workers  []api.Worker
@@ -29,7 +30,7 @@ func (v *visit) fleet() error {
 	if err != nil {
 		return err
 	}
-	p.Stats = stats
+	p.Stats, p.Since = stats, stats.Window.Start.Format(localTime)
 	list := v.Service.Workers(v.caller)
 	for _, worker := range list.Workers {
 		if worker.State == "ready" {
@@ -41,17 +42,16 @@ func (v *visit) fleet() error {
 	return v.render(http.StatusOK, "fleet", "Fleet", p)
 }
 
+// charts draws whole jobs, as the list counts them. A mean or a rate over a long step would round a burst to nothing.
 func charts(steps []api.Period) []chart {
-	rate := func(p api.Period, n int) (float64, bool) {
-		return float64(n) / max(p.End.Sub(p.Start), time.Second).Seconds(), true
-	}
+	step := span(steps[0].End.Sub(steps[0].Start).Milliseconds())
 	return []chart{
-		draw("Queue depth", "jobs", steps, decimal,
-			series{"queued or held", "first", func(p api.Period) (float64, bool) { return p.Waiting, true }},
-			series{"running", "second", func(p api.Period) (float64, bool) { return p.Running, true }}),
-		draw("Throughput", "jobs a second", steps, decimal,
-			series{"finished", "first", func(p api.Period) (float64, bool) { return rate(p, p.Finished) }},
-			series{"not ok", "alarm", func(p api.Period) (float64, bool) { return rate(p, p.Finished-p.OK) }}),
+		draw("Queue depth", "the most jobs in each "+step, steps, decimal,
+			series{"queued or held", "first", func(p api.Period) (float64, bool) { return float64(p.PeakWaiting), true }},
+			series{"running", "second", func(p api.Period) (float64, bool) { return float64(p.PeakRunning), true }}),
+		draw("Throughput", "jobs in each "+step, steps, decimal,
+			series{"finished", "first", func(p api.Period) (float64, bool) { return float64(p.Finished), true }},
+			series{"not ok", "alarm", func(p api.Period) (float64, bool) { return float64(p.Finished - p.OK), true }}),
 		draw("Latency", "submission to result", steps, func(ms float64) string { return span(int64(ms)) },
 			series{"median", "first", func(p api.Period) (float64, bool) { return float64(p.LatencyP50MS), p.Finished > 0 }},
 			series{"p95", "second", func(p api.Period) (float64, bool) { return float64(p.LatencyP95MS), p.Finished > 0 }}),

@@ -19,7 +19,7 @@ const (
 	maxInputBytes = 4 << 10  // of each other input
 	maxInputs     = 20
 	maxFiles      = 100
-	maxPlots      = 12
+	maxPlots      = 12 // and as many displays
 	maxCases      = 100
 	maxMoments    = 200 // of the audit trail
 )
@@ -27,13 +27,15 @@ const (
 // jobPage holds only excerpts, so that a slow browser keeps no large job in memory.
 type jobPage struct {
 	jobs.Result // without its output, files and cases
+	Output      outputView
+	conduct
 
 	Request                   *requestView    // nil once the retention has taken it
 	StartsFrom                *workspaceView  // nil unless it is held and has a workspace
+	Live                      string          // the sandbox that it is a step of
 	Callback                  string          // the host that gets its result
 	Reach                     *policy.Network // nil if it has no proxy
-	Stdout, Stderr, Compiler  excerpt
-	Files, Plots              []fileView
+	Files                     []fileView
 	Cases                     []caseView
 	PassedCases, AllCases     int
 	FilesLeft, CasesLeft      int
@@ -45,6 +47,10 @@ type jobPage struct {
 type fileView struct {
 	Path, MediaType, URL string
 	Size                 int64
+}
+
+func viewOfFile(job string, file jobs.ResultFile) fileView {
+	return fileView{file.Path, file.MediaType, jobURL(job) + "/files/" + escapePath(file.Path), file.Size}
 }
 
 type caseView struct {
@@ -71,7 +77,7 @@ func (v *visit) job() error {
 		return err
 	}
 	if p.Status == jobs.Running {
-		p.Stdout, p.Stderr = v.outputSoFar()
+		p.Output.Stdout, p.Output.Stderr = v.outputSoFar()
 	}
 	return v.render(http.StatusOK, "job", "Job "+p.ID, p)
 }
@@ -87,6 +93,10 @@ func (v *visit) readJob(p *jobPage) error {
 		return err
 	}
 	p.setResult(result)
+	trail, err := v.readConduct(&p.conduct, result)
+	if err != nil {
+		return err
+	}
 	p.Request, err = v.request(v.id())
 	if err != nil && !service.IsKind(err, service.NotFound) {
 		return err
@@ -97,13 +107,12 @@ func (v *visit) readJob(p *jobPage) error {
 			return err
 		}
 	}
-	trail, err := v.Service.JobAudit(v.Context(), v.caller, v.id())
-	if err != nil {
-		return err
-	}
-	p.Timeline, p.EventsLeft = timeline(trail.Events)
-	if len(trail.Events) > 0 && trail.Events[0].Request != nil {
-		p.Reach, p.Callback = trail.Events[0].Request.Network, trail.Events[0].Request.Callback
+	p.Timeline, p.EventsLeft = timeline(trail)
+	if request := trail[0].Request; request != nil {
+		p.Reach, p.Callback = request.Network, request.Callback
+		if request.Step != nil {
+			p.Live = request.Step.Sandbox
+		}
 	}
 	return nil
 }
@@ -114,21 +123,14 @@ func (p *jobPage) setResult(r *jobs.Result) {
 		StdoutTruncated: r.StdoutTruncated, StderrTruncated: r.StderrTruncated, Network: r.Network, Usage: r.Usage,
 		Sandbox: r.Sandbox, Unenforced: r.Unenforced, Attempts: r.Attempts, TraceID: r.TraceID, Labels: r.Labels,
 	}
-	p.Stdout, p.Stderr = excerptOf(r.Stdout, maxTextBytes), excerptOf(r.Stderr, maxTextBytes)
-	if r.Compile != nil {
-		p.Compiler = excerptOf(r.Compile.Stdout+r.Compile.Stderr, maxTextBytes)
-	}
+	p.Output = outputOf(r, maxTextBytes)
 	if r.Status == jobs.CheckerError && r.Checker != nil {
-		step := cmp.Or(r.Checker.Failure, r.Checker.Compile, new(jobs.Step))
-		p.CheckerOutput = excerptOf(step.Stdout+step.Stderr+r.Checker.Message, maxTextBytes)
+		failure := cmp.Or(r.Checker.Failure, r.Checker.Compile, new(jobs.Step))
+		p.CheckerOutput = excerptOf(failure.Stdout+failure.Stderr+r.Checker.Message, maxTextBytes)
 	}
 	p.FilesOmitted, p.OmissionsLeft = head(r.FilesOmitted, maxFiles)
 	for _, file := range r.Files {
-		view := fileView{file.Path, file.MediaType, jobURL(r.ID) + "/files/" + escapePath(file.Path), file.Size}
-		p.Files = append(p.Files, view)
-		if isImage(file.MediaType) && len(p.Plots) < maxPlots {
-			p.Plots = append(p.Plots, view)
-		}
+		p.Files = append(p.Files, viewOfFile(r.ID, file))
 	}
 	p.Files, p.FilesLeft = head(p.Files, maxFiles)
 

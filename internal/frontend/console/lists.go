@@ -16,7 +16,7 @@ const (
 )
 
 // pager links the pages of a list. A link is empty where there is nowhere to go.
-type pager struct{ Newest, Older string }
+type pager struct{ First, Next string }
 
 // page returns the page of a list that the visit's cursor names.
 func (v *visit) page(limit uint64) service.Page {
@@ -27,44 +27,41 @@ func (v *visit) pager(next string) (p pager) {
 	query := v.URL.Query()
 	if query.Has("cursor") {
 		query.Del("cursor")
-		p.Newest = v.URL.Path + "?" + query.Encode()
+		p.First = v.URL.EscapedPath() + "?" + query.Encode()
 	}
 	if next != "" {
 		query.Set("cursor", next)
-		p.Older = v.URL.Path + "?" + query.Encode()
+		p.Next = v.URL.EscapedPath() + "?" + query.Encode()
 	}
 	return p
 }
 
 type jobsPage struct {
-	Session   string
-	Status    jobs.Status
-	Labels    []string
-	Complaint string // about those
-
-	Jobs  []api.JobSummary
-	Pager pager
-	Short bool // the search stopped before the page was full
+	Filter filterForm
+	Usage  *api.UsageReport // of all the matches
+	Jobs   []api.JobSummary
+	Pager  pager
+	Short  bool // the search stopped before the page was full
 }
 
 func (v *visit) jobs() error {
-	query := v.URL.Query()
-	p := jobsPage{Session: query.Get("session"), Status: jobs.Status(query.Get("status"))}
-	for _, label := range query["label"] {
-		if label != "" && len(p.Labels) <= jobs.MaxLabels {
-			p.Labels = append(p.Labels, label)
-		}
+	p := new(jobsPage)
+	err := v.readJobs(p)
+	return v.renderFiltered(&p.Filter, err, "jobs", "Jobs", p)
+}
+
+func (v *visit) readJobs(p *jobsPage) (err error) {
+	p.Filter, err = v.filterForm()
+	if err != nil {
+		return err
 	}
-	filter := service.JobFilter{Session: p.Session, Status: p.Status, Labels: p.Labels}
-	list, err := v.Service.ListJobs(v.Context(), v.caller, filter, v.page(rowsPerPage))
-	if service.IsKind(err, service.Invalid) {
-		p.Complaint = v.Service.Explain(v.Context(), v.Pattern, err).Message
-		return v.render(http.StatusUnprocessableEntity, "jobs", "Jobs", p)
-	} else if err != nil {
+	list, err := v.Service.ListJobs(v.Context(), v.caller, p.Filter.JobFilter, v.page(rowsPerPage))
+	if err != nil {
 		return err
 	}
 	p.Jobs, p.Pager, p.Short = list.Jobs, v.pager(list.Next), list.Next != "" && len(list.Jobs) < rowsPerPage
-	return v.render(http.StatusOK, "jobs", "Jobs", p)
+	p.Usage, err = v.Service.Usage(v.Context(), v.caller, p.Filter.JobFilter, "")
+	return err
 }
 
 type heldPage struct {

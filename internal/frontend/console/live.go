@@ -5,21 +5,20 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/internal/service"
-	"github.com/mayfly-fleet/mayfly/internal/wait"
 )
 
 const (
 	// outputWait is how long a page listens for the output of a job that is running.
 	outputWait = 250 * time.Millisecond
-	// recheckEvery is how long a stream outlasts the sign-in that opened it.
-	recheckEvery = time.Second
+	// A browser opens only six connections to a server. So a page's stream ends after outputWait,
+	// and the browser resumes it after resumeAfter.
+	resumeAfter = 500 * time.Millisecond
 )
 
 // outputSoFar is all that a browser without scripts sees of a running job.
@@ -49,29 +48,25 @@ func (v *visit) outputSoFar() (stdout, stderr excerpt) {
 	return excerptOf(streams[api.EventStdout], maxTextBytes), excerptOf(streams[api.EventStderr], maxTextBytes)
 }
 
-// events streams a job to its page. A browser that loses the stream opens it again, from
-// the start.
+// events sends a page what its job has done since the last event that it has.
 func (v *visit) events() error {
-	feed, err := v.Service.OpenFeed(v.Context(), v.caller, v.id(), service.Bookmark{})
+	from, err := service.ParseBookmark(v.Header.Get("Last-Event-ID"))
+	if err != nil {
+		return err
+	}
+	from.End = false // a page that has the result is about to load again
+	feed, err := v.Service.OpenFeed(v.Context(), v.caller, v.id(), from)
 	if err != nil {
 		return err
 	}
 	defer feed.Close()
-	var checking sync.WaitGroup
-	defer checking.Wait()
-	ctx, cancel := context.WithCancel(v.Context())
+	ctx, cancel := context.WithTimeout(v.Context(), outputWait)
 	defer cancel()
-	checking.Go(func() {
-		wait.Every(ctx, recheckEvery, func(context.Context) {
-			if _, err := v.authenticate(); err != nil {
-				cancel()
-			}
-		})
-	})
 
 	v.writer.Header().Set("Content-Type", "text/event-stream")
 	v.writer.Header().Set("X-Accel-Buffering", "no") // or nginx would hold events back
-	var stream liveStream
+	stream := liveStream{at: from}
+	fmt.Fprintf(&stream.pending, "retry: %d\n\n", resumeAfter.Milliseconds())
 	rest := feed.Follow(ctx, func(event service.Event) error {
 		stream.add(event)
 		return stream.flush(v.writer)
@@ -88,12 +83,13 @@ func (v *visit) events() error {
 // with sanitized text, and restart when the output so far is void. The last has the final status.
 type liveStream struct {
 	pending bytes.Buffer
-	sent    map[api.EventType]int // nil until the stream has begun
+	at      service.Bookmark
 }
 
 func (s *liveStream) add(event service.Event) {
-	if s.sent == nil || event.Progress.Retry {
-		s.sent = map[api.EventType]int{}
+	before := s.at
+	s.at = event.At
+	if before == (service.Bookmark{}) || event.Progress.Retry {
 		s.write("restart", "")
 	}
 	switch event.Type {
@@ -102,11 +98,15 @@ func (s *liveStream) add(event service.Event) {
 	case api.EventResult:
 		s.write(api.EventStatus, string(event.Result.Status))
 	case api.EventStdout, api.EventStderr:
-		room := maxTextBytes - s.sent[event.Type]
-		if room < 0 {
+		sent := before.Offsets[0]
+		if event.Type == api.EventStderr {
+			sent = before.Offsets[1]
+		}
+		if sent > maxTextBytes {
+			fmt.Fprintf(&s.pending, "id: %s\n\n", s.at)
 			return
 		}
-		s.sent[event.Type] += len(event.Output.Text)
+		room := maxTextBytes - int(sent)
 		piece := excerptOf(event.Output.Text, room)
 		if piece.Omitted > 0 {
 			piece.Text += "\n[The page shows no more. The result will have the rest.]"
@@ -117,7 +117,7 @@ func (s *liveStream) add(event service.Event) {
 
 func (s *liveStream) write(name api.EventType, text string) {
 	data, _ := json.Marshal(text) // it is valid UTF-8
-	fmt.Fprintf(&s.pending, "event: %s\ndata: %s\n\n", name, data)
+	fmt.Fprintf(&s.pending, "event: %s\nid: %s\ndata: %s\n\n", name, s.at, data)
 }
 
 func (s *liveStream) flush(w http.ResponseWriter) error {

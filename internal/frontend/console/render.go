@@ -34,14 +34,18 @@ var templates = sync.OnceValue(func() *template.Template {
 		"size": func(n int64) string {
 			return units.CustomSize("%.4g %s", float64(n), 1024, []string{"B", "KiB", "MiB", "GiB"})
 		},
-		"count":    func(n any) string { return count(reflect.Indirect(reflect.ValueOf(n)).Int()) },
-		"span":     span,
-		"tone":     tone,
-		"failed":   func(passed *bool) bool { return passed != nil && !*passed },
-		"percent":  func(part, rest int64) int64 { return 100 * part / max(1, part+rest) },
-		"utc":      func(t time.Time) string { return t.UTC().Format(time.DateTime) },
-		"jobURL":   jobURL,
-		"statuses": jobs.Statuses,
+		"count":      func(n any) string { return count(reflect.Indirect(reflect.ValueOf(n)).Int()) },
+		"span":       span,
+		"tone":       tone,
+		"failed":     func(passed *bool) bool { return passed != nil && !*passed },
+		"percent":    func(part, rest int64) int64 { return 100 * part / max(1, part+rest) },
+		"utc":        func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+		"jobURL":     jobURL,
+		"sessionURL": sessionURL,
+		"sandboxURL": sandboxURL,
+		"stateTone":  stateTone,
+		"statuses":   func() []jobs.Status { return append([]jobs.Status{api.AnyFinal}, jobs.Statuses()...) },
+		"states":     jobs.SandboxStates,
 	}).ParseFS(assets, "pages/*.html"))
 })
 
@@ -73,6 +77,8 @@ func (v *visit) render(status int, name, title string, data any) error {
 
 func jobURL(id string) string { return Root + "jobs/" + url.PathEscape(id) }
 
+func sessionURL(id string) string { return Root + "sessions/" + url.PathEscape(id) }
+
 // excerpt is as much of a text as a page shows, sanitized.
 type excerpt struct {
 	Text    string
@@ -100,6 +106,20 @@ func tone(status jobs.Status) string {
 		return "idle"
 	default:
 		return "bad"
+	}
+}
+
+// stateTone is [tone] for a live sandbox.
+func stateTone(state jobs.SandboxState) string {
+	switch state {
+	case jobs.SandboxRunning:
+		return "good"
+	case jobs.SandboxPaused:
+		return "busy"
+	case jobs.SandboxLost:
+		return "bad"
+	default:
+		return "idle"
 	}
 }
 

@@ -23,7 +23,7 @@ type moment struct {
 	Tone    string
 	Denied  bool // the proxy, a guardrail or an approver said no
 
-	routine bool // a call that went through
+	routine bool // a call that went through, activity, or the use of a file or a port
 }
 
 // timeline returns at most maxMoments, and how many events that leaves out. Calls that
@@ -50,6 +50,10 @@ func describe(e *audit.Event) moment {
 	switch {
 	case e.Call != nil:
 		return describeCall(e.Call)
+	case e.Type == audit.Observed:
+		m.Detail, m.Reason, m.routine = fmt.Sprintf("entries of activity: %d", len(e.Activity)), e.Incomplete, e.Incomplete == ""
+	case e.Sandbox != nil:
+		m.describeChange(e.Sandbox)
 	case e.Type == audit.Started:
 		m.Detail, m.Tone = fmt.Sprintf("attempt %d on %s", e.Attempt, e.Node), "busy"
 	case e.Type == audit.Faulted, e.Type == audit.Interrupted:
@@ -68,6 +72,19 @@ func describe(e *audit.Event) moment {
 		m.Reason, m.Tone, m.Denied = e.Request.Guard.Reason, "warn", decision == audit.DecisionBlocked
 	}
 	return m
+}
+
+func (m *moment) describeChange(change *audit.SandboxEvent) {
+	switch {
+	case change.File != nil:
+		m.Detail, m.routine = fmt.Sprintf("%s %.300s %s", change.File.Op, change.File.Path, m.Detail), true
+	case change.Port != 0:
+		m.Detail, m.routine = fmt.Sprintf("port %d %s", change.Port, m.Detail), true
+	case change.Spec != nil && change.Spec.Parent != "":
+		m.Reason = "as a fork of " + change.Spec.Parent
+	case change.Spec == nil && change.Standing != nil:
+		m.Reason, m.Tone = cmp.Or(m.Reason, change.Standing.Reason), stateTone(change.Standing.State)
+	}
 }
 
 func describeCall(call *jobs.Call) moment {

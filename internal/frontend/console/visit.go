@@ -19,13 +19,14 @@ type visit struct {
 	share    *service.Share
 	spool    *spool.Spool
 	caller   service.Caller
-	identity *api.Caller // nil unless they are signed in
+	identity *api.Caller        // nil unless they are signed in
+	plants   map[string]*plants // by the digest of the fixtures
 }
 
 // serve turns a handler's error into a page. The handler must not have written one.
 func (c *console) serve(handle func(*visit) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{console: c, Request: r, writer: w, share: c.Bodies.NewShare()}
+		v := &visit{console: c, Request: r, writer: w, share: c.Bodies.NewShare(), plants: map[string]*plants{}}
 		v.spool = c.Spools.NewSpool(v.share)
 		defer v.spool.Reset()
 		defer v.share.Drop()
@@ -45,7 +46,7 @@ func (c *console) serve(handle func(*visit) error) http.Handler {
 	})
 }
 
-// id returns the job or the session that the path names.
+// id returns the job, the session or the sandbox that the path names.
 func (v *visit) id() string { return v.PathValue("id") }
 
 func (v *visit) redirect(to string) error {

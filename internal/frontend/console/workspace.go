@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"net/url"
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
@@ -27,7 +26,7 @@ func (v *visit) workspace(session string) (*workspaceView, error) {
 		return nil, err
 	}
 	// The links name the snapshot, or the files could be others just while they are read.
-	folder, query := Root+"sessions/"+url.PathEscape(session), "?snapshot="+workspace.Snapshot
+	folder, query := sessionURL(session), "?snapshot="+workspace.Snapshot
 	view := &workspaceView{Snapshot: cmp.Or(workspace.Snapshot, audit.NoSnapshot), ArchiveURL: folder + "/archive" + query}
 	for _, entry := range workspace.Entries {
 		switch {

@@ -25,8 +25,7 @@ function keepFresh(pause, stale) {
   again();
 }
 
-// A browser opens only six connections to a server, and a stream takes one for as long as
-// it lasts. So a tab that nobody sees has none, or six jobs' tabs would stall the console.
+// A tab that nobody sees asks the dispatcher for nothing.
 function followWhileSeen(job) {
   let source;
   document.onvisibilitychange = () => {
@@ -36,7 +35,8 @@ function followWhileSeen(job) {
   document.onvisibilitychange();
 }
 
-// Appends a job's output as text, and loads the page again when its status changes.
+// Appends a job's output as text, and loads the page again when its status changes. The dispatcher
+// ends the stream after a moment and the browser resumes it, so no page keeps a connection.
 function follow({ events, status }) {
   const source = new EventSource(events);
   const on = (name, handle) => source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
