@@ -49,6 +49,9 @@ func describeEvents(t *table, trail []audit.Entry) {
 	for _, e := range trail {
 		after := e.Time.Sub(trail[0].Time).Round(time.Millisecond)
 		t.row(e.Time.UTC().Format(timeLayout), after.String(), string(e.Type), e.Node, detail(e.Event))
+		for _, entry := range e.Activity {
+			t.row("", "", "", "", entry.String())
+		}
 	}
 }
 
@@ -118,7 +121,12 @@ func sessionRow(e audit.Event) string {
 	case e.Outcome.Sandbox.Image != "":
 		parts = append(parts, "image "+short(e.Outcome.Sandbox.Image))
 	}
-	return fmt.Sprintf(sessionColumns, e.Time.UTC().Format(timeLayout), sanitize.Text(e.Job), sanitize.Text(string(e.Type)), sanitize.Text(list(parts)))
+	var text strings.Builder
+	fmt.Fprintf(&text, sessionColumns, e.Time.UTC().Format(timeLayout), sanitize.Text(e.Job), sanitize.Text(string(e.Type)), sanitize.Text(list(parts)))
+	for _, entry := range e.Activity {
+		fmt.Fprintf(&text, sessionColumns, "", "", "", sanitize.Text(entry.String()))
+	}
+	return text.String()
 }
 
 func detail(e audit.Event) string {
@@ -142,6 +150,9 @@ func detail(e audit.Event) string {
 	}
 	if e.Sandbox != nil {
 		parts = append(parts, sandboxChange(e.Type, e.Sandbox)...)
+	}
+	if e.Incomplete != "" {
+		parts = append(parts, "incomplete: "+e.Incomplete)
 	}
 	if e.Snapshot != "" {
 		parts = append(parts, "workspace "+short(e.Snapshot))

@@ -32,6 +32,9 @@ func TestBrowser(t *testing.T) {
 	b := browse(t, f)
 	b.step("signing in", func(t *testing.T) { signingIn(t, b) })
 	b.step("filters and paging", func(t *testing.T) { filtersAndPaging(t, f, b) })
+	b.step("a session's story", func(t *testing.T) { story(t, f, b) })
+	b.step("the fleet agrees with the list", func(t *testing.T) { fleetAgrees(t, b) })
+	b.step("many streams", func(t *testing.T) { manyStreams(t, f, b) })
 	b.step("the fleet is live", func(t *testing.T) { liveFleet(t, f, b) })
 	b.step("live output and denials", func(t *testing.T) { liveOutput(t, f, b) })
 	b.step("hidden tabs", func(t *testing.T) {
@@ -129,18 +132,16 @@ func liveOutput(t *testing.T, f *fleet, b *browser) {
 	equal(t, "a denial stands out", b.eval(`new Set([...document.querySelectorAll(".timeline li")].map((li) => getComputedStyle(li).backgroundColor)).size`), "2")
 }
 
-// A browser has six connections for a server. Were each tab to keep one, the seventh would never load.
+// A tab that was hidden catches up when it is seen again.
 func hiddenTabs(t *testing.T, f *fleet, b *browser) {
 	f.submit(jobs.Job{ID: "watched", Code: workertest.Hold})
 	attempt := f.Next(t)
 	b.openJob("watched")
 	attempt.With.Tap(executor.Stdout, []byte("early"))
 	b.shows("#stdout pre", "early")
-	for range 7 {
-		tab := b.newTab()
-		tab.openJob("watched")
-		tab.shows("#stdout pre", "early")
-	}
+	tab := b.newTab()
+	tab.openJob("watched")
+	tab.shows("#stdout pre", "early")
 	attempt.With.Tap(executor.Stdout, []byte("early, late"))
 	must.Get(chromedp.Call(b.ctx, page.BringToFront, struct{}{}))
 	b.shows("#stdout pre", "early, late")
