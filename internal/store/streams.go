@@ -85,8 +85,9 @@ func (l Layout) smallStreams() []jetstream.StreamConfig {
 		Name: ReceiptStream, Subjects: []string{ReceiptPrefix + "*"},
 		MaxMsgsPerSubject: 1, MaxMsgs: MaxCallbacks, MaxAge: l.Retention,
 	}, {
+		// Every new session looks here, and a direct read costs less. One that is a little stale does no harm.
 		Name: ChainStream, Subjects: []string{ChainPrefix + "*.*"},
-		MaxMsgsPerSubject: 1, MaxMsgs: maxChains, MaxAge: l.Retention,
+		MaxMsgsPerSubject: 1, MaxMsgs: maxChains, MaxAge: l.Retention, AllowDirect: true,
 	}, {
 		Name: SignInStream, Subjects: []string{SignInPrefix + "*.*"},
 		MaxMsgsPerSubject: MaxSignIns, MaxAge: SignInLifetime,

@@ -8,6 +8,7 @@ package history
 import (
 	"cmp"
 	"hash/maphash"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -37,8 +38,11 @@ type Job struct {
 	// running starts at that moment.
 	Submitted, Started, Finished int64
 
-	CPUMS, WallMS int64 // once it has finished
-	Denied        bool
+	// Once it has finished. The narrower type keeps the struct at 96 bytes.
+	CPUMS  int64
+	WallMS int32
+
+	Denied bool
 }
 
 // newJob returns what a job's first and last records both say of it.
@@ -58,7 +62,8 @@ func Finished(last *joblog.Record) Job {
 	job, outcome := newJob(last), last.Outcome
 	job.Origin, job.Status, job.Finished = last.Origin, unique.Make(outcome.Status), FinishTime(&last.Event).UnixMilli()
 	job.Started = min(job.Submitted+max(0, outcome.Usage.QueuedMS), job.Finished)
-	job.CPUMS, job.WallMS = outcome.Usage.CPUMS+outcome.Compiling.CPUMS+outcome.Checking.CPUMS, outcome.Usage.WallMS
+	job.CPUMS = outcome.Usage.CPUMS + outcome.Compiling.CPUMS + outcome.Checking.CPUMS
+	job.WallMS = int32(min(outcome.Usage.WallMS, math.MaxInt32))
 	return job
 }
 

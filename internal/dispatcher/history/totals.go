@@ -21,7 +21,7 @@ func (g *Group) add(job *Job) {
 	g.Jobs++
 	g.Statuses[job.Status.Value()]++
 	g.CPUMS += job.CPUMS
-	g.WallMS += job.WallMS
+	g.WallMS += int64(job.WallMS)
 	if job.Denied {
 		g.Denied++
 	}
