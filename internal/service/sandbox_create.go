@@ -23,8 +23,6 @@ import (
 )
 
 const (
-	// notStarted is why a new sandbox is paused.
-	notStarted = "it has yet to be started"
 	// forkWidth is how many copies of one fork are being started at a time.
 	forkWidth = 32
 	// minSandboxTime is the shortest lifetime and idle time.
@@ -32,14 +30,14 @@ const (
 )
 
 // CreateSandbox returns a new live sandbox once it can take a job. If it cannot be started,
-// it is ended.
+// it is ended, unless sending the request again may yet do that.
 func (s *Service) CreateSandbox(ctx context.Context, c Caller, asked api.NewSandbox) (*api.Sandbox, error) {
 	box, err := s.resolveSandbox(ctx, c, asked)
 	if err != nil {
 		return nil, err
 	}
 	c.share.Drop()
-	return c.describeSandbox(s.startNew(ctx, c, box))
+	return c.describeSandbox(s.startNew(ctx, c, box, asked.ID != ""))
 }
 
 // resolveSandbox puts a sandbox under its policy.
@@ -77,7 +75,7 @@ func (s *Service) resolveSandbox(ctx context.Context, c Caller, asked api.NewSan
 	return &sandboxes.Sandbox{
 		Key: sandboxes.Key{Tenant: c.tenant, ID: cmp.Or(asked.ID, jobs.NewID())}, Session: cmp.Or(asked.Session, jobs.DefaultSession),
 		Created: now, Env: asked.Env,
-		Standing: audit.Standing{State: jobs.SandboxPaused, Reason: notStarted, Since: now, Expires: now.Add(lifetime), IdleMS: idle.Milliseconds()},
+		Standing: audit.Standing{State: jobs.SandboxPaused, Reason: sandboxes.NotStarted, Since: now, Expires: now.Add(lifetime), IdleMS: idle.Milliseconds()},
 		Spec: &audit.SandboxSpec{
 			Digest: audit.Digest(sent), Policy: name, Isolation: asked.Isolation.AtLeast(rules.Isolation).AtLeast(jobs.GVisor), Image: asked.Image,
 			Limits: limits, Labels: asked.Labels, Egress: asked.Egress, Credentials: asked.Credentials, LatestEnd: now.Add(longest),
@@ -133,8 +131,8 @@ func screenEnv(ctx context.Context, guard policy.Guard, env map[string]string) e
 }
 
 // startNew stores a sandbox and starts it. One that an earlier request made is started too,
-// unless it has been.
-func (s *Service) startNew(ctx context.Context, c Caller, box *sandboxes.Sandbox) (*sandboxes.Sandbox, error) {
+// unless it has been. A request is repeatable if its caller has named it.
+func (s *Service) startNew(ctx context.Context, c Caller, box *sandboxes.Sandbox, repeatable bool) (*sandboxes.Sandbox, error) {
 	// Whatever would refuse the job that starts it refuses it now, and leaves no record.
 	if _, err := s.resolve(ctx, c, wakeJob(box), box); err != nil {
 		return nil, err
@@ -143,15 +141,18 @@ func (s *Service) startNew(ctx context.Context, c Caller, box *sandboxes.Sandbox
 	if err != nil {
 		return nil, err
 	}
-	if stored.State != jobs.SandboxPaused || stored.Reason != notStarted {
+	if stored.State != jobs.SandboxPaused || stored.Reason != sandboxes.NotStarted {
 		return stored, usable(stored)
 	}
 	running, err := s.wake(ctx, c, stored)
-	if err != nil {
+	if err != nil && (!repeatable || !mayPass(err)) {
 		s.abandon(ctx, c, stored.Key, "it could not be started: "+classify(err).Message)
 	}
 	return running, err
 }
+
+// mayPass reports whether a client would send its request again after an error.
+func mayPass(err error) bool { return classify(err).RetryAfter > 0 || errors.Is(err, context.Canceled) }
 
 // storeSandbox counts a sandbox against its quotas once it is stored. Every dispatcher sees the
 // records in one order, so of two that race for the last place they agree which has it.
@@ -251,7 +252,8 @@ func (s *Service) abandon(ctx context.Context, c Caller, key sandboxes.Key, reas
 	}
 }
 
-// ForkSandbox returns running copies of a sandbox: all of them, or else none.
+// ForkSandbox returns running copies of a sandbox: all of them, or else none. If the
+// request can be sent again, a failure that may pass leaves those that it has made for then.
 func (s *Service) ForkSandbox(ctx context.Context, c Caller, id string, asked api.SandboxFork) (*api.SandboxList, error) {
 	count, request := cmp.Or(asked.Count, 1), cmp.Or(asked.ID, jobs.NewID())
 	if count < 1 || count > jobs.MaxForks {
@@ -279,20 +281,23 @@ func (s *Service) ForkSandbox(ctx context.Context, c Caller, id string, asked ap
 		starting.Go(func() error {
 			child := *model
 			child.Key = key
-			running, err := s.startNew(untilFailure, c.another(), &child)
+			running, err := s.startNew(untilFailure, c.another(), &child, true)
 			if err == nil {
 				list.Sandboxes[i] = c.summarizeSandbox(running)
 			}
 			return err
 		})
 	}
-	if err := starting.Wait(); err != nil {
-		for _, key := range keys {
-			s.abandon(ctx, c, key, "another copy of its fork could not be started")
-		}
-		return nil, err
+	err = starting.Wait()
+	if err == nil {
+		return list, nil
 	}
-	return list, nil
+	if asked.ID == "" || !mayPass(err) {
+		for _, key := range keys {
+			s.abandon(ctx, c, key, "a copy of its fork could not be started: "+classify(err).Message)
+		}
+	}
+	return nil, err
 }
 
 // copyID returns the id of a fork's nth copy, in the form of [jobs.NewID].
@@ -326,7 +331,7 @@ func (s *Service) forkModel(ctx context.Context, c Caller, parent *sandboxes.San
 	return &sandboxes.Sandbox{
 		Session: parent.Session, Created: now, Spec: &spec, Env: parent.Env,
 		Standing: audit.Standing{
-			State: jobs.SandboxPaused, Reason: notStarted, Since: now, Expires: parent.Expires, IdleMS: parent.IdleMS,
+			State: jobs.SandboxPaused, Reason: sandboxes.NotStarted, Since: now, Expires: parent.Expires, IdleMS: parent.IdleMS,
 			Snapshot: from.Snapshot, SnapshotTime: from.SnapshotTime, Planted: from.Planted,
 		},
 	}, nil

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -55,7 +56,8 @@ type liveSandbox struct {
 	standing     audit.Standing
 	checked      time.Time // when that was read
 	suspect      bool      // it is frozen until its record has been read again
-	stillUntil   time.Time // when it last stood still, or the far future while it does
+	frozen       time.Time // since when it has stood still, or zero while it runs
+	stalled      time.Time // when it last ran on after standing still for long
 	retryAt      time.Time // of a pause that failed
 	held         resources
 	planted      string // see [audit.Standing.Planted]
@@ -205,16 +207,20 @@ func (b *liveSandbox) outcomeAfter(now *sandboxes.Sandbox) error {
 // suspend freezes the sandbox until its record has been read again.
 func (b *liveSandbox) suspend() {
 	b.host.mu.Lock()
-	already := b.suspect
-	b.suspect, b.stillUntil = true, farFuture
+	b.suspect = true
 	b.host.mu.Unlock()
-	if err := b.live.Freeze(); err != nil && !already {
-		b.host.cfg.Logger.Error("cannot freeze a sandbox", "tenant", b.key.Tenant, "sandbox", b.key.ID, "error", err)
-	}
+	b.freeze()
 	wait.Notify(b.wake)
 }
 
-var farFuture = time.Unix(1<<40, 0)
+func (b *liveSandbox) freeze() {
+	b.host.mu.Lock()
+	b.frozen = cmp.Or(b.frozen, time.Now())
+	b.host.mu.Unlock()
+	if err := b.live.Freeze(); err != nil && b.life.Err() == nil {
+		b.host.cfg.Logger.Error("cannot freeze a sandbox", "tenant", b.key.Tenant, "sandbox", b.key.ID, "error", err)
+	}
+}
 
 // thaw lets the sandbox run on, unless it is suspect. The caller holds changing.
 func (b *liveSandbox) thaw() {
@@ -223,17 +229,20 @@ func (b *liveSandbox) thaw() {
 	if b.suspect || b.life.Err() != nil {
 		return
 	}
-	b.stillUntil = time.Now()
+	if !b.frozen.IsZero() && time.Since(b.frozen) > stallAfter {
+		b.stalled = time.Now()
+	}
+	b.frozen = time.Time{}
 	if err := b.live.Thaw(); err != nil {
 		b.host.cfg.Logger.Error("cannot thaw a sandbox", "tenant", b.key.Tenant, "sandbox", b.key.ID, "error", err)
 	}
 }
 
-// stoodStillSince reports whether the sandbox has been frozen at some time after start.
+// stoodStillSince reports whether the sandbox is frozen, or has been for long since start.
 func (b *liveSandbox) stoodStillSince(start time.Time) bool {
 	b.host.mu.Lock()
 	defer b.host.mu.Unlock()
-	return b.stillUntil.After(start)
+	return !b.frozen.IsZero() || b.stalled.After(start)
 }
 
 // expire ends the sandbox at the end of its lifetime, whether or not the store can be told.

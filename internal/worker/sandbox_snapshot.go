@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +121,7 @@ func (b *liveSandbox) beginPause(force bool) error {
 	case b.users > 0 && !force:
 		return errInUse
 	}
-	b.transit, b.stillUntil = make(chan struct{}), farFuture
+	b.transit = make(chan struct{})
 	return nil
 }
 
@@ -164,9 +165,16 @@ func (b *liveSandbox) save(ctx context.Context, stop bool, commit func(*sandboxe
 	}
 	h.mu.Lock()
 	planted := b.planted
+	b.frozen = cmp.Or(b.frozen, time.Now())
 	h.mu.Unlock()
 	taken := time.Now().UTC()
-	if err := b.live.Checkpoint(ctx, dir, stop); err != nil {
+	if err = b.live.Checkpoint(ctx, dir, true); err != nil {
+		b.freeze() // a failed checkpoint lets it run, which is for this worker to decide
+	}
+	if !stop {
+		b.thaw()
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("checkpoint: %w", err), os.RemoveAll(dir))
 	}
 	if stop {

@@ -36,9 +36,13 @@ type Sandbox struct {
 // Idle returns how long it runs unused.
 func (s *Sandbox) Idle() time.Duration { return time.Duration(s.IdleMS) * time.Millisecond }
 
-// Overdue reports whether it has yet to be ended, although its lifetime is over.
+// NotStarted is why a new sandbox is paused. One that stays so for [StartTime] was left by a
+// request that failed and was not sent again.
+const NotStarted, StartTime = "it has yet to be started", 15 * time.Minute
+
+// Overdue reports whether it has yet to be ended, although its time is up.
 func (s *Sandbox) Overdue(now time.Time) bool {
-	return s.State != jobs.SandboxEnded && !now.Before(s.Expires)
+	return s.State != jobs.SandboxEnded && !now.Before(s.Expires) || s.Reason == NotStarted && now.Sub(s.Created) > StartTime
 }
 
 // SameRun reports whether it is still running since it was started as earlier shows it.
