@@ -3,15 +3,9 @@ package service
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/base32"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/internal/store"
@@ -22,12 +16,8 @@ import (
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
-const (
-	// forkWidth is how many copies of one fork are being started at a time.
-	forkWidth = 32
-	// minSandboxTime is the shortest lifetime and idle time.
-	minSandboxTime = 100 * time.Millisecond
-)
+// Bounds on a sandbox's times. The longest idle time is as good as never.
+const minSandboxTime, maxIdle = 100 * time.Millisecond, 365 * 24 * time.Hour
 
 // CreateSandbox returns a new live sandbox once it can take a job. If it cannot be started,
 // it is ended, unless sending the request again may yet do that.
@@ -83,9 +73,6 @@ func (s *Service) resolveSandbox(ctx context.Context, c Caller, asked api.NewSan
 		},
 	}, nil
 }
-
-// maxIdle is longer than any sandbox is likely to last, and so means never.
-const maxIdle = 365 * 24 * time.Hour
 
 // sandboxTime returns the time that a field asks for, or else the default as far as that is allowed.
 func sandboxTime(field string, ms int64, usual, most time.Duration) (time.Duration, error) {
@@ -144,11 +131,23 @@ func (s *Service) startNew(ctx context.Context, c Caller, box *sandboxes.Sandbox
 	if stored.State != jobs.SandboxPaused || stored.Reason != sandboxes.NotStarted {
 		return stored, usable(stored)
 	}
-	running, err := s.wake(ctx, c, stored)
+	running, err := s.wakeNew(ctx, c, stored)
 	if err != nil && (!repeatable || !mayPass(err)) {
 		s.abandon(ctx, c, stored.Key, "it could not be started: "+classify(err).Message)
 	}
 	return running, err
+}
+
+// wakeNew first has a copy keep the snapshot that it starts from.
+func (s *Service) wakeNew(ctx context.Context, c Caller, box *sandboxes.Sandbox) (*sandboxes.Sandbox, error) {
+	if box.Snapshot != "" {
+		bounded, cancel := queueContext(ctx)
+		defer cancel()
+		if err := s.cfg.Queue.Sandboxes.Keep(bounded, box, box.Snapshot); err != nil {
+			return nil, err
+		}
+	}
+	return s.wake(ctx, c, box)
 }
 
 // mayPass reports whether a client would send its request again after an error.
@@ -174,10 +173,7 @@ func (s *Service) storeSandbox(ctx context.Context, c Caller, box *sandboxes.San
 	} else if err != nil {
 		return nil, err
 	}
-	if stored.Snapshot != "" {
-		err = s.cfg.Queue.Sandboxes.Keep(ctx, stored, stored.Snapshot)
-	}
-	if err = cmp.Or(err, s.cfg.Scheduler.Sandboxes().Await(ctx, stored)); err == nil {
+	if err = s.cfg.Scheduler.Sandboxes().Await(ctx, stored); err == nil {
 		err = s.withinQuota(c, stored, 1, stored.Origin)
 	}
 	if err != nil {
@@ -250,95 +246,4 @@ func (s *Service) abandon(ctx context.Context, c Caller, key sandboxes.Key, reas
 	if _, err := s.end(context.WithoutCancel(ctx), c, key, reason); err != nil && !errors.Is(err, sandboxes.ErrNoSandbox) {
 		s.cfg.Logger.WarnContext(ctx, "cannot end a sandbox that nobody waits for", "tenant", key.Tenant, "sandbox", key.ID, "error", err)
 	}
-}
-
-// ForkSandbox returns running copies of a sandbox: all of them, or else none. If the
-// request can be sent again, a failure that may pass leaves those that it has made for then.
-func (s *Service) ForkSandbox(ctx context.Context, c Caller, id string, asked api.SandboxFork) (*api.SandboxList, error) {
-	count, request := cmp.Or(asked.Count, 1), cmp.Or(asked.ID, jobs.NewID())
-	if count < 1 || count > jobs.MaxForks {
-		return nil, jobs.Invalid("count", "%d is not between 1 and %d", count, jobs.MaxForks)
-	}
-	if err := jobs.ValidateName("id", request); err != nil {
-		return nil, err
-	}
-	parent, err := s.loadSandbox(ctx, c, id)
-	if err != nil {
-		return nil, err
-	}
-	keys := make([]sandboxes.Key, count)
-	for i := range keys {
-		keys[i] = sandboxes.Key{Tenant: c.tenant, ID: copyID(id, request, i)}
-	}
-	model, err := s.forkModel(ctx, c, parent, keys)
-	if err != nil {
-		return nil, err
-	}
-	list := &api.SandboxList{Sandboxes: make([]api.Sandbox, count)}
-	starting, untilFailure := errgroup.WithContext(ctx)
-	starting.SetLimit(forkWidth)
-	for i, key := range keys {
-		starting.Go(func() error {
-			child := *model
-			child.Key = key
-			running, err := s.startNew(untilFailure, c.another(), &child, true)
-			if err == nil {
-				list.Sandboxes[i] = c.summarizeSandbox(running)
-			}
-			return err
-		})
-	}
-	err = starting.Wait()
-	if err == nil {
-		return list, nil
-	}
-	if asked.ID == "" || !mayPass(err) {
-		for _, key := range keys {
-			s.abandon(ctx, c, key, "a copy of its fork could not be started: "+classify(err).Message)
-		}
-	}
-	return nil, err
-}
-
-// copyID returns the id of a fork's nth copy, in the form of [jobs.NewID].
-func copyID(parent, request string, nth int) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %d", parent, request, nth))
-	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:26])
-}
-
-// forkModel returns what the copies of one fork have in common. They start from a new snapshot
-// of the parent, or if the request is a repeat, from the one that was taken for it.
-func (s *Service) forkModel(ctx context.Context, c Caller, parent *sandboxes.Sandbox, keys []sandboxes.Key) (*sandboxes.Sandbox, error) {
-	from := parent
-	switch first, err := s.loadSandbox(ctx, c, keys[0].ID); {
-	case err == nil:
-		from = first
-		from.Snapshot = first.Spec.ParentSnapshot
-	case !errors.Is(err, sandboxes.ErrNoSandbox):
-		return nil, err
-	default:
-		bounded, cancel := queueContext(ctx)
-		defer cancel()
-		if err := cmp.Or(usable(parent), s.roomForSandboxes(bounded, c, parent, len(keys))); err != nil {
-			return nil, err
-		}
-		if from, err = s.snapshot(ctx, c, parent, false); err != nil {
-			return nil, err
-		}
-	}
-	now, spec := time.Now().UTC(), *parent.Spec
-	spec.Parent, spec.ParentSnapshot = parent.ID, from.Snapshot
-	return &sandboxes.Sandbox{
-		Session: parent.Session, Created: now, Spec: &spec, Env: parent.Env,
-		Standing: audit.Standing{
-			State: jobs.SandboxPaused, Reason: sandboxes.NotStarted, Since: now, Expires: parent.Expires, IdleMS: parent.IdleMS,
-			Snapshot: from.Snapshot, SnapshotTime: from.SnapshotTime, Planted: from.Planted,
-		},
-	}, nil
-}
-
-// another returns the same caller with a share of its own, for a call that runs beside others.
-func (c Caller) another() Caller {
-	c.share = c.share.pool.NewShare()
-	return c
 }

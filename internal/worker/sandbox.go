@@ -45,6 +45,7 @@ type liveSandbox struct {
 
 	meter    meter
 	changing sync.Mutex // held to take a snapshot, and to thaw
+	freezing sync.Mutex // keeps a freeze and a thaw in the order in which they were decided
 	noting   sync.Mutex // one event at a time, since each names the one before
 	leaving  sync.Once
 
@@ -204,37 +205,58 @@ func (b *liveSandbox) outcomeAfter(now *sandboxes.Sandbox) error {
 	return outcome{jobs.Cancelled, "its sandbox was paused, and its processes go on in the background when that resumes"}
 }
 
-// suspend freezes the sandbox until its record has been read again.
-func (b *liveSandbox) suspend() {
+// distrust keeps the sandbox from being thawed until its record has been read again, and
+// reports whether that is news.
+func (b *liveSandbox) distrust() bool {
 	b.host.mu.Lock()
+	defer b.host.mu.Unlock()
+	was := b.suspect
 	b.suspect = true
-	b.host.mu.Unlock()
-	b.freeze()
 	wait.Notify(b.wake)
+	return !was
 }
 
-func (b *liveSandbox) freeze() {
+// freeze stops the sandbox, and reports whether it has. With onlyIfSuspect it leaves one that
+// has been cleared meanwhile.
+func (b *liveSandbox) freeze(onlyIfSuspect bool) bool {
+	b.freezing.Lock()
+	defer b.freezing.Unlock()
 	b.host.mu.Lock()
-	b.frozen = cmp.Or(b.frozen, time.Now())
-	b.host.mu.Unlock()
-	if err := b.live.Freeze(); err != nil && b.life.Err() == nil {
-		b.host.cfg.Logger.Error("cannot freeze a sandbox", "tenant", b.key.Tenant, "sandbox", b.key.ID, "error", err)
+	due := b.suspect || !onlyIfSuspect
+	if due {
+		b.frozen = cmp.Or(b.frozen, time.Now())
 	}
+	b.host.mu.Unlock()
+	if !due {
+		return false
+	}
+	err := b.live.Freeze()
+	b.logFailure("cannot freeze a sandbox", err)
+	return err == nil
 }
 
 // thaw lets the sandbox run on, unless it is suspect. The caller holds changing.
 func (b *liveSandbox) thaw() {
+	b.freezing.Lock()
+	defer b.freezing.Unlock()
 	b.host.mu.Lock()
-	defer b.host.mu.Unlock()
-	if b.suspect || b.life.Err() != nil {
-		return
+	due := !b.suspect
+	if due && !b.frozen.IsZero() {
+		if time.Since(b.frozen) > stallAfter {
+			b.stalled = time.Now()
+		}
+		b.frozen = time.Time{}
 	}
-	if !b.frozen.IsZero() && time.Since(b.frozen) > stallAfter {
-		b.stalled = time.Now()
+	b.host.mu.Unlock()
+	if due {
+		b.logFailure("cannot thaw a sandbox", b.live.Thaw())
 	}
-	b.frozen = time.Time{}
-	if err := b.live.Thaw(); err != nil {
-		b.host.cfg.Logger.Error("cannot thaw a sandbox", "tenant", b.key.Tenant, "sandbox", b.key.ID, "error", err)
+}
+
+// logFailure passes over what fails because the sandbox has left.
+func (b *liveSandbox) logFailure(message string, err error) {
+	if err != nil && b.life.Err() == nil {
+		b.host.cfg.Logger.Error(message, "tenant", b.key.Tenant, "sandbox", b.key.ID, "error", err)
 	}
 }
 

@@ -45,10 +45,7 @@ func (b *liveSandbox) halt(ctx context.Context) (resume func()) {
 	}
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	b.host.mu.Lock()
-	b.stillUntil = farFuture
-	b.host.mu.Unlock()
-	if b.live.Freeze() == nil { // otherwise the record stays open
+	if b.freeze(false) { // otherwise the record stays open
 		b.sealRecord(ctx)
 	}
 	return func() {

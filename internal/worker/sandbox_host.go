@@ -114,6 +114,8 @@ func (h *sandboxHost) serve(mux *relay.Mux) {
 // before anybody can resume one elsewhere. Each is thawed once its record shows that it is
 // still this worker's.
 func (h *sandboxHost) watchContact(ctx context.Context) {
+	var freezing sync.WaitGroup // one that is slow must not hold up the others
+	defer freezing.Wait()
 	heard := time.Now()
 	wait.Every(ctx, watchEvery, func(ctx context.Context) {
 		ttl, asked := time.Duration(h.claimTTL.Load()), time.Now()
@@ -137,7 +139,9 @@ func (h *sandboxHost) watchContact(ctx context.Context) {
 		h.cutOff.Store(err != nil && silence > ttl/2)
 		if silence > ttl/2 {
 			for _, box := range h.all() {
-				box.suspend()
+				if box.distrust() {
+					freezing.Go(func() { box.freeze(true) })
+				}
 			}
 		}
 		if draining && err != nil && silence > 2*ttl {

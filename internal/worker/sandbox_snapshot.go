@@ -127,7 +127,7 @@ func (b *liveSandbox) beginPause(force bool) error {
 
 func (b *liveSandbox) abortPause(cause error, stayFrozen bool) {
 	if errors.Is(cause, store.ErrUnavailable) || isNotHere(cause) { // the record may say that it is paused after all
-		b.suspend()
+		b.distrust()
 	}
 	if !stayFrozen {
 		b.thaw()
@@ -169,7 +169,7 @@ func (b *liveSandbox) save(ctx context.Context, stop bool, commit func(*sandboxe
 	h.mu.Unlock()
 	taken := time.Now().UTC()
 	if err = b.live.Checkpoint(ctx, dir, true); err != nil {
-		b.freeze() // a failed checkpoint lets it run, which is for this worker to decide
+		b.freeze(false) // a failed checkpoint lets it run, which is for this worker to decide
 	}
 	if !stop {
 		b.thaw()

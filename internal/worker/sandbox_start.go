@@ -98,8 +98,14 @@ func (b *liveSandbox) start(ctx context.Context, job *joblog.Job) (err error) {
 	case b.run.State != jobs.SandboxRunning:
 		return outcomeOf(b.run.Refuses(job.Request.Step))
 	}
+	claimed := time.Now()
 	if b.live, err = b.open(ctx); err != nil {
 		return b.giveBack(job, paused.Reason, err)
+	}
+	if time.Since(claimed) > time.Duration(h.claimTTL.Load())/2 {
+		if err := b.confirm(); err != nil {
+			return err
+		}
 	}
 	b.meter = meter{base: b.live.Usage().CPU, at: time.Now()}
 	h.mu.Lock()
@@ -107,6 +113,22 @@ func (b *liveSandbox) start(ctx context.Context, job *joblog.Job) (err error) {
 	b.started, b.standing, b.planted = true, b.run.Standing, b.run.Planted
 	b.arrive()
 	return nil
+}
+
+// confirm destroys a sandbox that was given up or ended while it was slow to start.
+func (b *liveSandbox) confirm() error {
+	b.logFailure("cannot freeze a sandbox", b.live.Freeze())
+	now, err := b.host.cfg.Store.Sandboxes.Load(b.host.lifetime, b.key)
+	if err == nil && !now.SameRun(b.run) {
+		err = b.outcomeAfter(now)
+	}
+	if err == nil {
+		b.logFailure("cannot thaw a sandbox", b.live.Thaw())
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), destroyTime)
+	defer cancel()
+	return errors.Join(err, b.live.Destroy(ctx))
 }
 
 // claimSandbox returns the event by which this worker takes a sandbox for a job.

@@ -236,6 +236,30 @@ func (s *Store) Keep(ctx context.Context, box *Sandbox, digests ...string) error
 	return s.snapshots.Keep(ctx, box.Tenant, box.ID, box.seq, box.Spec.LatestEnd, slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })...)
 }
 
+// Pin keeps a sandbox's latest snapshot for its copies, whatever becomes of the sandbox, until
+// unpin is called or for [StartTime] twice over. It is [store.ErrSuperseded] if the sandbox may
+// have let go of that snapshot already.
+func (s *Store) Pin(ctx context.Context, box *Sandbox) (unpin func(), _ error) {
+	pin := &Sandbox{Key: Key{box.Tenant, "\x00pin " + jobs.NewID()}, Spec: &audit.SandboxSpec{LatestEnd: time.Now().Add(2 * StartTime)}}
+	unpin = func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), store.TryTimeout)
+		defer cancel()
+		s.keepOnly(ctx, pin)
+	}
+	if err := s.Keep(ctx, pin, box.Snapshot); err != nil {
+		return nil, err
+	}
+	now, err := s.Load(ctx, box.Key)
+	if err == nil && (now.Snapshot != box.Snapshot || now.State == jobs.SandboxEnded) {
+		err = store.ErrSuperseded
+	}
+	if err != nil {
+		unpin()
+		return nil, err
+	}
+	return unpin, nil
+}
+
 // Trail returns up to most of a sandbox's events from a sequence on, and the sequence of the
 // one after them, which is zero if there is none.
 func (s *Store) Trail(ctx context.Context, key Key, from uint64, most, mostBytes int) (trail []audit.Entry, next uint64, _ error) {

@@ -18,7 +18,7 @@ import (
 // kept is what the latest call of Keep named.
 type kept struct{ digests []string }
 
-func (k *kept) Keep(_ context.Context, _, _ string, _ time.Time, digests ...string) error {
+func (k *kept) Keep(_ context.Context, _, _ string, _ uint64, _ time.Time, digests ...string) error {
 	k.digests = digests
 	return nil
 }

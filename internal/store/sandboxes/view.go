@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/mayfly-fleet/mayfly/internal/store"
@@ -107,7 +106,18 @@ func (v *View) follow(ctx context.Context, changed func()) error {
 		return err
 	}
 	defer messages.Stop()
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
 	defer context.AfterFunc(ctx, messages.Stop)()
+	watching.Go(func() {
+		wait.Every(ctx, lookEvery, func(context.Context) {
+			if v.store.conn.Generation() != generation {
+				cancel()
+			}
+		})
+	})
 	fresh, behind := newIndex(), consumer.CachedInfo().NumPending > 0
 	update := func(change func()) {
 		v.mu.Lock()
@@ -121,18 +131,15 @@ func (v *View) follow(ctx context.Context, changed func()) error {
 		changed()
 	}
 	update(func() {})
-	for delivery := uint64(1); v.store.conn.Generation() == generation; {
-		msg, err := messages.Next(jetstream.NextMaxWait(lookEvery))
-		if errors.Is(err, nats.ErrTimeout) {
-			continue
-		} else if err != nil {
+	for delivery := uint64(1); ; delivery++ {
+		msg, err := messages.Next()
+		if err != nil {
 			return err
 		}
 		meta, err := msg.Metadata()
 		if err != nil || meta.Sequence.Consumer != delivery {
 			return cmp.Or(err, fmt.Errorf("delivery %d was lost", delivery))
 		}
-		delivery++
 		behind = behind && meta.NumPending > 0
 		r, err := decodeRecord(meta.Sequence.Stream, msg.Subject(), msg.Data())
 		if err != nil {
@@ -145,7 +152,6 @@ func (v *View) follow(ctx context.Context, changed func()) error {
 			}
 		})
 	}
-	return store.ErrUnavailable
 }
 
 // reader creates a consumer of every record that changes a standing. It lapses by itself.
