@@ -52,7 +52,7 @@ func DefaultLanguages() map[string]Language {
 		"cpp": {
 			BuiltImage: "mayfly-cpp:latest",
 			File:       "main.cpp",
-			Setup:      images.CppSetup,
+			Setup:      images.CppSetup, SetupOptional: true,
 			// Published scores come from plain g++, and optimising changes what faulty programs do.
 			Compile:  []string{"g++", "-pipe", "-I" + SetupDir + "/include", "-o", "main", "main.cpp", compileFlags},
 			Built:    []string{"main"},

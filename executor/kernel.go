@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"time"
 )
 
@@ -19,6 +20,8 @@ type LiveBackend interface {
 	// PrepareHost returns one image with the node's own programs for several languages. It has
 	// none of what their setups make.
 	PrepareHost(ctx context.Context, languages []Language) (Image, error)
+	// SetupOf returns what a language's prepared image has in [SetupDir].
+	SetupOf(image Image) (fs.FS, error)
 	// StartKernel boots a kernel with a writable root over an image. The context bounds
 	// the start, not the kernel. After an error nothing is left over.
 	StartKernel(ctx context.Context, image Image, shape Shape) (Kernel, error)

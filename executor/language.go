@@ -50,6 +50,8 @@ type Language struct {
 	HostPaths []string `yaml:"host_paths"`
 	// SetupFollowsPackages runs Setup again whenever the node's packages change.
 	SetupFollowsPackages bool `yaml:"-"`
+	// SetupOptional says that programs do without what Setup makes, so live sandboxes get no copy.
+	SetupOptional bool `yaml:"-"`
 	// Plots says that Run starts Python, whose matplotlib figures join the result when
 	// they are shown.
 	Plots bool `yaml:"plots"`

@@ -62,6 +62,7 @@ type Live struct {
 	still    atomic.Bool           // it is frozen, or being saved
 	streams  chan struct{}         // a token for each of maxStreams that is open
 	steps    chan struct{}         // and for each of [jobs.MaxSteps]
+	lending  chan struct{}         // and while a setup is copied in
 	lastStep atomic.Uint32
 	proxies  proxies
 }
@@ -71,7 +72,7 @@ func (e *Executor) attach(ctx context.Context, k Kernel, spec LiveSpec, image Im
 	spec.Limits = spec.Limits.Or(jobs.DefaultSandboxLimits())
 	l := &Live{
 		executor: e, kernel: k, spec: spec, imageEnv: maps.Clone(k.Env()),
-		streams: make(chan struct{}, maxStreams), steps: make(chan struct{}, jobs.MaxSteps),
+		streams: make(chan struct{}, maxStreams), steps: make(chan struct{}, jobs.MaxSteps), lending: make(chan struct{}, 1),
 		proxies: proxies{background: spec.Proxy, routes: map[string]*route{}},
 		about: jobs.Sandbox{
 			ID: spec.ID, Backend: e.node.Backend, Runtime: e.node.Runtime, Isolation: e.node.Isolation,

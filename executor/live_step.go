@@ -136,6 +136,9 @@ func (s *liveStep) do(ctx context.Context) error {
 	if err := s.live.trust(ctx, s.opts.Proxy); err != nil {
 		return err
 	}
+	if err := s.lendSetup(ctx); err != nil {
+		return err
+	}
 	end, err := s.begin(ctx)
 	if err != nil {
 		return err

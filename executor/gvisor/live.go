@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -62,6 +63,15 @@ func (b *Backend) PrepareHost(ctx context.Context, languages []executor.Language
 	}
 	b.languages.LoadOrStore(image.Ref, &language{root: root, env: env})
 	return image, nil
+}
+
+// SetupOf implements [executor.LiveBackend].
+func (b *Backend) SetupOf(image executor.Image) (fs.FS, error) {
+	lang, _, err := b.prepared(image)
+	if err != nil {
+		return nil, err
+	}
+	return os.DirFS(filepath.Join(lang.root.Dir, executor.SetupDir)), nil
 }
 
 // StartKernel implements [executor.LiveBackend].

@@ -23,9 +23,13 @@ import (
 // stepExecutor returns one with some of the built-in languages, and no pool.
 func stepExecutor(t testing.TB, names ...string) *executor.Executor {
 	t.Helper()
-	languages := map[string]executor.Language{}
+	known, languages := executor.DefaultLanguages(), map[string]executor.Language{}
+	known["greeting"] = executor.Language{
+		File: "name", Run: []string{"sh", "-c", executor.SetupDir + "/greet"}, // which cannot be told where its source is
+		Setup: `mkdir bin; printf '#!/bin/sh\necho hello $(cat name); rm name' >bin/greet; chmod +x bin/greet; ln -s bin/greet greet`,
+	}
 	for _, name := range append(names, "bash", "python") {
-		languages[name] = executor.DefaultLanguages()[name]
+		languages[name] = known[name]
 	}
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	e, err := executor.New(t.Context(), executor.Config{Backend: open(t, Config{}), Languages: languages, Warm: -1, Logger: log})
@@ -142,7 +146,7 @@ func sleepInBackground(seconds int) string {
 }
 
 func TestLiveSteps(t *testing.T) {
-	e := stepExecutor(t, "javascript", "c")
+	e := stepExecutor(t, "javascript", "c", "greeting")
 	spec := executor.LiveSpec{ID: "box-1", Env: map[string]string{"A": "box", "B": "box"}, Limits: jobs.Limits{MemoryMB: 256, Pids: 64}}
 	box := openStepBox(t, e, spec, "")
 	for name, test := range map[string]func(*testing.T, stepBox){
@@ -184,9 +188,11 @@ func testStepLanguages(t *testing.T, box stepBox) {
 	box.expect(t, jobs.Job{Code: `mkdir code; cd code; echo X=1 >mine.py; echo 'exports.x=2' >mine.js; echo '#define X 3' >mine.h; echo keep >main`}, "ok: ")
 	for _, c := range []struct{ language, code, want string }{
 		{"python", "import sys; sys.dont_write_bytecode = True; import mine, os; print(mine.X, len(os.listdir()))", "ok: 1 4\n"},
-		{"python", "print(open(__file__).read(5))", "ok: print\n"},
-		{"python", "def f(n): return n and f(n - 1)\nimport resource; print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20, f(9))", "ok: 1024 0\n"},
+		{"python", "import resource; print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)", "ok: 1024\n"},
+		{"greeting", "you", "ok: hello you\n"},
+		{"cobol", "", `failed: the sandbox's node has no language "cobol"`},
 		{"javascript", "console.log(require('./mine').x + '', require('fs').readdirSync('.').length + '')", "ok: 2 4\n"},
+		{"python", "print(open(__file__).read(5))", "ok: print\n"},
 		{"c", "#include <stdio.h>\n#include \"mine.h\"\nint main() { char s[5]; puts(fgets(s, 5, fopen(\"main\", \"r\"))); return X; }", "failed 3: keep\n"},
 	} {
 		box.expect(t, jobs.Job{Language: c.language, Code: c.code, Cwd: "code"}, c.want)
@@ -195,7 +201,14 @@ func testStepLanguages(t *testing.T, box stepBox) {
 	if err != nil || result.Status != jobs.CompileError || !strings.HasPrefix(result.Stderr, "main.c:1") {
 		t.Errorf("a program that does not compile ended as %q", ending(result, err))
 	}
-	box.expect(t, jobs.Job{Code: `ls -A`, Cwd: "code"}, "ok: main\nmine.h\nmine.js\nmine.py\n")
+	// A step's files are removed just after its result is known.
+	box.expect(t, jobs.Job{Code: `until [[ $(ls -A) != *mayfly* ]]; do :; done; ls -A`, Cwd: "code"}, "ok: main\nmine.h\nmine.js\nmine.py\n")
+	if tier.Also(t, "a plot") {
+		result := box.expect(t, jobs.Job{Language: "python", Code: "import matplotlib.pyplot as p; p.plot([1, 2]); p.show()"}, "ok: ")
+		if len(result.Files) != 1 || result.Files[0].Path != "plot-1.png" {
+			t.Errorf("the plot came as %d files", len(result.Files))
+		}
+	}
 }
 
 func testStepCollect(t *testing.T, box stepBox) {

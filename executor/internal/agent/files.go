@@ -36,6 +36,8 @@ func serveFiles(stream *mux.Stream, verb string, request livewire.FileRequest) e
 		return c.change(name, func() error { return nil })
 	case livewire.VerbMkdir:
 		return c.change(name, func() error { return mkdir(name) })
+	case livewire.VerbLink:
+		return c.change(name, func() error { return link(c.Target, name) })
 	case livewire.VerbRename:
 		return c.change(c.To, func() error { return unix.Rename(name, c.To) })
 	case livewire.VerbRemove:
@@ -98,6 +100,15 @@ func mkdir(name string) error {
 		return err
 	}
 	return os.Mkdir(name, 0o755)
+}
+
+// link replaces a file or a link that is in its way.
+func link(target, name string) error {
+	if err := os.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	os.Remove(name)
+	return os.Symlink(target, name)
 }
 
 func (c fileCall) remove() error {

@@ -48,6 +48,7 @@ const (
 	VerbRead    = "read"
 	VerbWrite   = "write"
 	VerbMkdir   = "mkdir"
+	VerbLink    = "link"
 	VerbRename  = "rename"
 	VerbRemove  = "remove"
 	VerbWatch   = "watch"

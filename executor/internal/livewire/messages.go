@@ -131,6 +131,7 @@ type FileRequest struct {
 	Path string
 	// Each of these is for one verb.
 	To        string      `json:",omitempty"`
+	Target    string      `json:",omitempty"`
 	Mode      fs.FileMode `json:",omitempty"`
 	Depth     int         `json:",omitempty"`
 	Recursive bool        `json:",omitempty"`
