@@ -9,7 +9,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-readonly concurrent='/(client|executor|deadline|link|wire|backlog|history|webhook|service|internal/worker|egress|mock|localquota)$'
+readonly concurrent='/(client|executor|deadline|link|mux|wire|backlog|history|webhook|service|internal/worker|egress|mock|localquota)$'
 # These take minutes, so they run beside the rest from the start.
 readonly long='/(integration|cmd/mayfly|executor/(docker|gvisor|microvm|native))$'
 

@@ -51,8 +51,10 @@ func (a *agent) spawn(run livewire.Run, user *account, g group, files []uintptr)
 	if err != nil {
 		return nil, err
 	}
+	// Extending a stack takes time, and does nothing for what a shell runs.
+	extend := run.StackBytes > guest.GVisorStack && run.Args[0] != "bash" && run.Args[0] != "sh"
 	attr := &syscall.ProcAttr{Dir: run.Dir, Env: environ(user, run.Env), Files: files, Sys: &syscall.SysProcAttr{
-		Credential: &user.Credential, Setsid: true, Setctty: run.Terminal != nil, Ptrace: run.StackBytes > guest.GVisorStack,
+		Credential: &user.Credential, Setsid: true, Setctty: run.Terminal != nil, Ptrace: extend,
 	}}
 	a.spawning.Lock()
 	defer a.spawning.Unlock()
