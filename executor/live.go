@@ -42,7 +42,7 @@ type LiveSpec struct {
 	Image  string // a name, or "" for the node's default
 	Limits jobs.Limits
 	Env    map[string]string // for every step
-	// Proxy takes the calls of background processes. Without one they have no network.
+	// Proxy takes the calls of processes whose steps have ended. Without one they have no network.
 	Proxy Proxy
 	// Observer is shown what background processes do. Without one nothing can be recorded.
 	Observer Observer
@@ -105,6 +105,9 @@ func (l *Live) setUp(ctx context.Context) error {
 		return fmt.Errorf("%w: its agent speaks protocol %d, and this worker %d", ErrIncompatible, ready.Version, livewire.Version)
 	}
 	l.lastStep.Store(uint32(ready.LastStep))
+	if !ready.Proxied { // the first step that has a proxy sets it up
+		return nil
+	}
 	return l.trust(ctx, l.spec.Proxy)
 }
 

@@ -86,10 +86,8 @@ func (s *liveStep) start(cmd Command, isProgram bool) *liveProcess {
 	if cmd.CPUTime > 0 || cmd.OnProgress != nil {
 		run.ReportEvery = usageGap
 	}
-	p := &liveProcess{
-		step: s, cmd: cmd, done: make(chan struct{}),
-		started: time.Now(), cpuBefore: s.live.kernel.Usage().CPU, killsBefore: s.live.kernel.MemoryKills(),
-	}
+	p := &liveProcess{step: s, cmd: cmd, done: make(chan struct{}), killsBefore: s.live.kernel.MemoryKills()}
+	p.started, p.cpuBefore = time.Now(), s.live.kernel.Usage().CPU // only now, since a kernel that is being saved answers late
 	p.inputClosed.Store(!cmd.Interactive)
 	p.input.Lock()
 	p.stream = &exchange{Stream: s.live.session.Open(livewire.VerbRun), live: s.live, ctx: context.Background(), release: func() {}}

@@ -248,7 +248,7 @@ func (s *liveStep) compile(ctx context.Context) error {
 func (s *liveStep) programCommand() Command {
 	cmd := s.lang.command(s.job, s.placed)
 	var proxied map[string]string
-	if s.opts.Proxy != nil || s.live.spec.Proxy != nil {
+	if s.opts.Proxy != nil {
 		proxied = s.live.proxyEnv(s.id)
 	}
 	cmd.Env = s.environment(cmd.Env, proxied, s.live.spec.Env, s.job.Env)

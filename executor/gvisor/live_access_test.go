@@ -172,6 +172,7 @@ func TestLiveCallsGoToTheirStepsProxyAndSurviveARestore(t *testing.T) {
 	waiting.expect(t, "ok: ready\nfirst\n")
 	<-first.seen
 	<-first.seen
+	slices.Sort(first.paths)
 	if !slices.Equal(first.paths, []string{"/one", "/unread"}) {
 		t.Errorf("the first step's proxy had %q", first.paths)
 	}
@@ -199,7 +200,7 @@ func TestLiveCallsGoToTheirStepsProxyAndSurviveARestore(t *testing.T) {
 	running.expect(t, "error: context canceled")
 
 	restored := openStepBox(t, e, executor.LiveSpec{ID: "copy", Proxy: newNamingProxy("other")}, saved)
-	restored.expect(t, jobs.Job{Code: `: >stop; until [[ -s done ]]; do :; done; cat $SSL_CERT_FILE; echo; getent hosts $HOSTNAME >/dev/null && echo $HOSTNAME`}, "ok: trust other\ncopy\n")
+	restored.expect(t, jobs.Job{Code: `: >stop; until [[ -s done ]]; do :; done; cat ` + executor.TrustFile + `; echo; getent hosts $HOSTNAME >/dev/null && echo $HOSTNAME`}, "ok: trust other\ncopy\n")
 	restored.expect(t, ask, "ok: other\n")
 	restored.expectUpper(t)
 	restored.expect(t, jobs.Job{Code: `sleep 7000`, Limits: jobs.Limits{TimeoutMS: 50}}, "timeout: the program ran for more than 50 ms (limits.timeout_ms)")

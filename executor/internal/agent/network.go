@@ -29,6 +29,12 @@ type relay struct {
 	connections sync.Map // the address that each tunnel.Socket's program dialled
 }
 
+func (r *relay) listens() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.acceptRest != nil
+}
+
 // trust replaces the certificates, and starts the relay if this is the first time.
 func (a *agent) trust(stream *mux.Stream, certificates []byte) error {
 	const next = tunnel.TrustFile + ".new"

@@ -59,6 +59,7 @@ func (a *agent) setUp(stream *mux.Stream, setup livewire.Setup) error {
 	a.mu.Lock()
 	ready := livewire.Ready{Version: livewire.Version, LastStep: a.lastStep}
 	a.mu.Unlock()
+	ready.Proxied = a.relay.listens()
 	return reply(stream, ready)
 }
 

@@ -54,6 +54,7 @@ type Setup struct {
 type Ready struct {
 	Version  int
 	LastStep Step
+	Proxied  bool // it has certificates, which may be another worker's
 }
 
 // Begin starts a step, and writes its files. Their content follows in order.
