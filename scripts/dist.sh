@@ -16,7 +16,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 readonly platforms=(linux/amd64 linux/arm64 darwin/amd64 darwin/arm64)
 
 # What a user with no checkout needs, at the paths that the manual gives.
-readonly shipped=(LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs examples clients/python deploy ':!*.go' ':!deploy/.gitignore'
+readonly shipped=(LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs examples clients deploy ':!*.go' ':!deploy/.gitignore'
 	scripts/{lib,service,deps,engine,images,kernel,pyodide,runsc,compose,credentials}.sh)
 
 # No setting of the caller's may change a program, or the order of a list.

@@ -34,6 +34,7 @@ mapfile -t python < <(git ls-files '*.py')
 check flake8 flake8 --max-line-length=120 "${python[@]}"
 check mypy mypy --strict --cache-dir=/dev/null "${python[@]}"
 check tsc scripts/mcp-client.sh
+check tsc scripts/typescript-client.sh
 # This includes go vet. Without cgo, what it compiles serves for the programs too. It analyses
 # all that a package imports, which for the few lines of mayfly-gvisor is a whole kernel.
 listed=$(go list -e -f '{{.Dir}}' ./...)
