@@ -55,7 +55,7 @@ func (r *run) addCollected(got Selected) {
 	for _, file := range got.Files {
 		r.result.Files = append(r.result.Files, resultfile.New(file.Path, file.Content))
 	}
-	r.result.FilesOmitted = got.Omitted
+	r.result.FilesOmitted = append(r.result.FilesOmitted, got.Omitted...)
 }
 
 // getCollected reads the job's plots and the files that it collects, a folder at a time.

@@ -83,6 +83,9 @@ func (s *liveStep) start(cmd Command, isProgram bool) *liveProcess {
 	} else if s.lang.movable() {
 		run.Dir = s.id.Folder()
 	}
+	if s.job.Cell {
+		s.asCell(&run)
+	}
 	if cmd.CPUTime > 0 || cmd.OnProgress != nil {
 		run.ReportEvery = usageGap
 	}
@@ -130,6 +133,8 @@ func (p *liveProcess) follow(onStart func(Controls)) error {
 			err = p.keep(Stdout, &p.exit.Stdout, m.Payload)
 		case livewire.KindStderr:
 			err = p.keep(Stderr, &p.exit.Stderr, m.Payload)
+		case livewire.KindReport:
+			err = p.step.cell.add(m.Payload, p.step.job.Limits)
 		case livewire.KindUsage:
 			var usage livewire.Usage
 			err = m.Decode(livewire.KindUsage, &usage)
@@ -160,6 +165,7 @@ func (p *liveProcess) takeExit(m livewire.Message) error {
 		return fmt.Errorf("%w: an impossible exit", livewire.ErrMalformed)
 	}
 	p.reportedCPU.Store(int64(exit.CPU))
+	p.step.cell.CellExit = exit.Cell
 	p.exit.ExitCode, p.exit.Signal, p.exit.Wall = exit.Code, exit.Signal, time.Since(p.started)
 	p.exit.PeakMemory = min(max(exit.PeakMemory, 0), p.step.job.Limits.MemoryMB<<20)
 	return nil

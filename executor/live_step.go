@@ -21,6 +21,8 @@ type StepOptions struct {
 	Tap   Tap
 	// Observer is shown what the step's processes do until it ends.
 	Observer Observer
+	// Workspace, if set, is restored to /workspace before the step, and saved after it.
+	Workspace *Workspace
 	// OnStart, if set, is called once the program runs. It must not block.
 	OnStart func(Controls)
 }
@@ -35,7 +37,7 @@ func (l *Live) Run(ctx context.Context, resolved jobs.Resolved, opts StepOptions
 		}
 	}
 	s := l.newStep(&run{
-		Executor: l.executor, job: job, opts: RunOptions{Proxy: opts.Proxy, Tap: opts.Tap},
+		Executor: l.executor, job: job, opts: RunOptions{Proxy: opts.Proxy, Tap: opts.Tap, Workspace: opts.Workspace},
 		result: &jobs.Result{ID: job.ID, Session: job.Session}, progress: new(Progress),
 	})
 	s.onStart = opts.OnStart
@@ -110,6 +112,7 @@ type liveStep struct {
 	live    *Live
 	id      livewire.Step
 	onStart func(Controls)
+	cell    cellReport
 	alone   bool   // the sandbox runs nothing else, ever
 	built   []File // if it is alone, what its compiler has built elsewhere
 }
@@ -124,8 +127,8 @@ func (s *liveStep) do(ctx context.Context) error {
 	switch {
 	case s.lang.ResidentMB > 0:
 		return &Verdict{jobs.Failed, s.job.Language + " has a runtime of its own, which takes no sandbox, cell, user or cwd"}
-	case s.job.Cell:
-		return &Verdict{jobs.Failed, s.job.Language + " has no cells"}
+	case s.job.Cell && !s.lang.HasCells():
+		return &Verdict{jobs.Failed, s.job.Language + " has no cells, which need Python or Node"}
 	}
 	select {
 	case s.live.steps <- struct{}{}:
@@ -137,6 +140,9 @@ func (s *liveStep) do(ctx context.Context) error {
 		return err
 	}
 	if err := s.lendSetup(ctx); err != nil {
+		return err
+	}
+	if err := s.restoreWorkspace(ctx); err != nil {
 		return err
 	}
 	end, err := s.begin(ctx)
@@ -153,10 +159,16 @@ func (s *liveStep) do(ctx context.Context) error {
 	out, err := s.execute(ctx, s.programCommand(), true)
 	addUsage(&s.result.Usage, out)
 	s.recordOutcome(out, judge(out, program, s.job.Limits))
+	if s.job.Cell {
+		s.recordCell(out)
+	}
 	if err != nil {
 		return err
 	}
-	return s.collect(ctx)
+	if err := s.collect(ctx); err != nil {
+		return err
+	}
+	return s.saveTree(ctx)
 }
 
 // begin writes the step's files. The agent keeps the step until end is called.
@@ -213,6 +225,8 @@ func (s *liveStep) place(begin *livewire.Begin, source File) []File {
 	s.placed = placement{moved: map[string]string{}, reserved: map[string]bool{}}
 	own := append([]File{source}, s.built...)
 	switch {
+	case s.job.Cell:
+		return nil
 	case !s.lang.movable():
 		return own
 	case len(s.lang.Compile) > 0: // the compiler works in the step's folder

@@ -28,6 +28,7 @@ const (
 // compiler too.
 type Workspace struct {
 	Files    SessionFiles
+	Snapshot string // the id of the files, or "" for none
 	MaxBytes int64
 	// ExtraMemoryMB is added to each sandbox's memory, since that holds the files too. A
 	// sandbox's disk is raised to MinDiskMB.
@@ -46,6 +47,8 @@ type SessionFiles interface {
 	// Read passes the wanted entries to use, some at a time, and each folder after all that is in
 	// it. Their readers are valid during that call, and must be read in their order.
 	Read(ctx context.Context, wanted func(path string, mode fs.FileMode) bool, use func([]File) error) error
+	// Since returns how the files differ from a snapshot. The id "" stands for no files.
+	Since(ctx context.Context, snapshot string) (Changes, error)
 	// Save takes the next entry that the program left. Its reader is valid during the call.
 	Save(file File) error
 }
@@ -59,6 +62,8 @@ type WorkspaceOutput struct {
 	Special, Omitted []jobs.Omission
 	// Skipped reports whether a path is one that is never saved. What the session has there stays.
 	Skipped func(path string) bool
+	// Saved, if set, is to be told of a snapshot that has these entries and no later change.
+	Saved func(ctx context.Context, snapshot string)
 }
 
 // fit returns a shape with room for the files.

@@ -152,12 +152,12 @@ func (j *Job) validateLive() error {
 	if j.NeedsLive() {
 		const cause = "cannot be given together with sandbox, cell, user or cwd"
 		refuse(j.Tested(), "tests", cause)
-		refuse(j.Workspace, "workspace", cause)
+		refuse(j.Workspace && j.Sandbox == "", "workspace", "goes with cell, user or cwd only in a live sandbox")
 		refuse(j.Writable != nil, "writable", cause)
 		refuse(j.NoExec, "noexec", cause)
 		refuse(j.Probe, "probe", cause)
 	}
-	refuse(j.Wake && (j.Code != "" || j.Cell || len(j.Files) > 0), "wake", "runs nothing, so it takes no code and no files")
+	refuse(j.Wake && (j.Code != "" || j.Cell || len(j.Files) > 0 || j.Workspace), "wake", "runs nothing, so it takes no code and no files")
 	refuse(j.Context != "" && !j.Cell, "context", "needs cell")
 	refuse(j.Cell && j.Terminal != nil, "terminal", "cannot be given together with cell")
 	refuse(j.Cwd != "" && (len(j.Cwd) > MaxPathBytes || strings.ContainsRune(j.Cwd, 0)), "cwd", "is not a path of at most 1024 bytes")

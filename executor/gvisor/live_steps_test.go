@@ -31,6 +31,11 @@ func stepExecutor(t testing.TB, names ...string) *executor.Executor {
 	for _, name := range append(names, "bash", "python") {
 		languages[name] = known[name]
 	}
+	return executorOf(t, languages)
+}
+
+func executorOf(t testing.TB, languages map[string]executor.Language) *executor.Executor {
+	t.Helper()
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	e, err := executor.New(t.Context(), executor.Config{Backend: open(t, Config{}), Languages: languages, Warm: -1, Logger: log})
 	must.Do(t, err)

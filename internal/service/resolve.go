@@ -54,6 +54,9 @@ func (s *Service) resolve(ctx context.Context, c Caller, job *jobs.Job, box *san
 	if err != nil {
 		return nil, err
 	}
+	if job.Cell && !language.HasCells() {
+		return nil, jobs.Invalid("cell", "%s has no cells, which need Python or Node", job.Language)
+	}
 	screened, err := withDecodedCode(job, c.rules.Languages)
 	if err != nil {
 		return nil, err

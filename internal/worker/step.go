@@ -73,14 +73,18 @@ func (d *delivery) runStep(ctx context.Context, job *joblog.Job, resolved jobs.R
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(box.life, stop)()
-	resolved = box.withNewFixtures(job, resolved)
+	if job.Request.Workspace == nil { // a workspace remembers its own
+		resolved = box.withNewFixtures(job, resolved)
+	}
 	onStart, hide := d.access.expose(job.Last.Key(), resolved.Job())
 	defer hide()
 	opts := executor.StepOptions{Tap: d.claims.expose(job.Last, true), OnStart: onStart}
 	began := time.Now()
-	result, err := d.supervised(ctx, job, mocks, span, func(proxy executor.Proxy, observer executor.Observer) (*jobs.Result, error) {
-		opts.Proxy, opts.Observer = proxy, observer
-		return box.live.Run(ctx, resolved, opts)
+	result, err := d.inWorkspace(ctx, job, resolved, func(resolved jobs.Resolved, workspace *executor.Workspace) (*jobs.Result, error) {
+		return d.supervised(ctx, job, mocks, span, func(proxy executor.Proxy, observer executor.Observer) (*jobs.Result, error) {
+			opts.Workspace, opts.Proxy, opts.Observer = workspace, proxy, observer
+			return box.live.Run(ctx, resolved, opts)
+		})
 	})
 	result.Sandbox = box.live.Describe() // so that no fault is taken for one before the program ran
 	if err == nil && outOfWallTime(result, resolved.Job()) && (d.stalls.stalledSince(began) || box.stoodStillSince(began)) {

@@ -40,9 +40,12 @@ func (d *delivery) inWorkspace(
 	}
 	resolved = resolved.FilterFixtures(checkout.NewFixtures)
 	program := resolved.Job()
-	room, reason := roomFor(checkout.Base, program.Limits, job.Request.Largest().MemoryMB, d.capabilities.MemoryMB)
-	if reason != "" {
-		return &jobs.Result{Status: jobs.Blocked, Reason: reason}, nil
+	var room workspaceRoom // a live sandbox has its own
+	if job.Request.Step == nil {
+		var reason string
+		if room, reason = roomFor(checkout.Base, program.Limits, job.Request.Largest().MemoryMB, d.capabilities.MemoryMB); reason != "" {
+			return &jobs.Result{Status: jobs.Blocked, Reason: reason}, nil
+		}
 	}
 	if extraMB := room.sandboxMB + room.workerMB; extraMB > 0 {
 		if err := d.share.resize(ctx, d.need(job.Request, extraMB)); err != nil {
@@ -50,7 +53,8 @@ func (d *delivery) inWorkspace(
 		}
 	}
 	workspace := &executor.Workspace{
-		Files: sessionFiles{checkout}, MaxBytes: job.Request.Workspace.MaxBytes, ExtraMemoryMB: room.sandboxMB, MinDiskMB: room.diskMB,
+		Files: sessionFiles{checkout}, Snapshot: checkout.Base.ID, MaxBytes: job.Request.Workspace.MaxBytes,
+		ExtraMemoryMB: room.sandboxMB, MinDiskMB: room.diskMB,
 	}
 	result, err := run(resolved, workspace)
 	if err != nil {
@@ -60,7 +64,11 @@ func (d *delivery) inWorkspace(
 	if result.Workspace.Reason != "" {
 		return result, nil
 	}
-	return result, save(ctx, checkout, workspace.Output, result)
+	err = save(ctx, checkout, workspace.Output, result)
+	if saved := workspace.Output.Saved; err == nil && saved != nil && result.Workspace.Saved && !checkout.Merged {
+		saved(ctx, result.Workspace.Snapshot)
+	}
+	return result, err
 }
 
 // whyNotSave says why a job has nothing to save, if it has not.
@@ -154,6 +162,19 @@ func (s sessionFiles) Read(ctx context.Context, wanted func(string, fs.FileMode)
 		}
 		return use(files)
 	})
+}
+
+func (s sessionFiles) Since(ctx context.Context, id string) (changes executor.Changes, err error) {
+	var earlier snapshot.Snapshot
+	if id != "" {
+		earlier, err = s.checkout.At(ctx, id)
+	}
+	changes.Unknown = errors.Is(err, snapshot.ErrNoSnapshot)
+	if err != nil && !changes.Unknown {
+		return changes, fmt.Errorf("read %w: %w", errWorkspace, err)
+	}
+	changes.Removed, changes.Written = s.checkout.Base.Since(earlier)
+	return changes, nil
 }
 
 func (s sessionFiles) Save(file executor.File) error {

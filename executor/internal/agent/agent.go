@@ -28,9 +28,10 @@ import (
 const Command = "live"
 
 type agent struct {
-	session atomic.Pointer[mux.Session] // the latest
-	groups  *groups
-	relay   relay
+	session  atomic.Pointer[mux.Session] // the latest
+	groups   *groups
+	relay    relay
+	contexts contexts
 
 	spawning sync.Mutex // held while a child is started or reaped, and guards children
 	children map[int]*process
@@ -39,6 +40,7 @@ type agent struct {
 	steps     map[livewire.Step]*step // those that a call still uses
 	lingering []*step                 // the others that still have processes
 	lastStep  livewire.Step
+	snapshot  string // of the session's files, as the worker last said
 }
 
 // Main serves one worker after another, until the pipe closes.
@@ -50,6 +52,7 @@ func Main() error {
 	// A stray kill must not end the sandbox. Signals that are ignored would stay so in children.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGTSTP)
 	a := &agent{children: map[int]*process{}, steps: map[livewire.Step]*step{}}
+	a.contexts.byName = map[string]*cellContext{}
 	if err := a.prepare(); err != nil {
 		return err
 	}
@@ -110,6 +113,12 @@ func (a *agent) dispatch(stream *mux.Stream, verb string) error {
 		return handle(stream, a.control)
 	case livewire.VerbCollect:
 		return handle(stream, a.collect)
+	case livewire.VerbSnapshot:
+		return handle(stream, a.noteSnapshot)
+	case livewire.VerbRestore:
+		return handle(stream, restore)
+	case livewire.VerbSave:
+		return handle(stream, save)
 	case livewire.VerbDial:
 		return handle(stream, dial)
 	default:

@@ -30,6 +30,9 @@ func (a *agent) run(stream *mux.Stream, run livewire.Run) error {
 	defer done()
 	before := s.group.cpu()
 	usage := func() livewire.Usage { return livewire.Usage{CPU: s.group.cpu() - before} }
+	if run.Cell != nil {
+		return a.runCell(stream, s, run, usage)
+	}
 	streams, err := openStdio(run, s.user)
 	if err != nil {
 		return err

@@ -1,8 +1,9 @@
 // Runs cells in the global scope, through V8's REPL mode, which allows top-level await and
-// declaring a name again. Package cell describes the protocol.
+// declaring a name again. Package livewire describes the protocol.
 const fs = require("fs"), inspector = require("inspector"), Module = require("module"), path = require("path");
 const { finished } = require("stream/promises"), url = require("url"), util = require("util");
 const { Worker } = require("worker_threads");
+const { Buffer, process, setImmediate } = globalThis; // a cell may use these names for its own ends
 
 // relay speaks the protocol on a thread of its own, from which it can stop a cell that never yields.
 function relay() {
@@ -38,6 +39,7 @@ function relay() {
   });
 }
 
+const SOURCE = 5;
 const DISPLAY = Symbol.for("Jupyter.display"), RECEIVE = Symbol.for("mayfly.receive");
 const IMPORT = "$mport"; // as long as the keyword, so that columns stay true
 const TEXT_BYTES = 64_000; // with the note of what is left out, within jobs.MaxCellTextBytes
@@ -123,7 +125,8 @@ async function evaluate(cell) {
   await post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
   if (!thrown) return [util.types.isPromise(value) ? await value : value];
   if (value instanceof SyntaxError && !value.stack.includes(file)) {
-    value.stack = `${value}\n    at ${file}:${thrown.lineNumber + 1}:${thrown.columnNumber + 1}`;
+    const last = cell.code.split("\n").length; // the comment after it is no part of the cell
+    value.stack = `${value}\n    at ${file}:${thrown.lineNumber < last ? `${thrown.lineNumber + 1}:${thrown.columnNumber + 1}` : last}`;
   }
   throw value;
 }
@@ -145,18 +148,13 @@ function enter(cell) {
   process.argv = [process.execPath, "cell", ...cell.args];
   const stdin = () => (cell.stdin ??= fs.createReadStream(null, { fd: 0, autoClose: false }));
   Object.defineProperty(process, "stdin", { configurable: true, enumerable: true, get: stdin });
-  if (cell.cwd) {
-    cell.before = process.cwd();
-    process.chdir(cell.cwd);
-  }
+  if (process.env.NODE_USE_ENV_PROXY) require("http").setGlobalProxyFromEnv?.(); // each cell has a proxy of its own
+  if (cell.cwd) process.chdir(cell.cwd);
   globalThis.require = Module.createRequire(path.resolve("cell"));
 }
 
 function finish(cell, replies) {
   if (cell !== current) return; // it was interrupted
-  try {
-    if (cell.before) process.chdir(cell.before);
-  } catch {} // the cell has removed that folder
   reply(cell, replies);
   current = undefined;
 }
@@ -173,10 +171,12 @@ async function run(cell) {
     if (value?.[DISPLAY]) show(cell, { ...(await value[DISPLAY]()), "text/plain": text });
     finish(cell, value === undefined ? { done: 0 } : { value: text, done: 0 });
   } catch (error) {
-    finish(cell, { exception: describe(error), done: 1 });
+    const terminated = error?.code === "ERR_INSPECTOR_COMMAND" && /terminated/.test(error.message);
+    finish(cell, { exception: terminated ? INTERRUPTED : describe(error), done: 1 });
   }
 }
 
+fs.closeSync(SOURCE);
 session.connect();
 process.execArgv = [];
 Object.defineProperties(globalThis, { [IMPORT]: { value: load }, [RECEIVE]: { value: {} } });

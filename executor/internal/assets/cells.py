@@ -1,4 +1,4 @@
-"""Runs cells in one namespace, with IPython if it is installed. Package cell describes the protocol.
+"""Runs cells in one namespace, with IPython if it is installed. Package livewire describes the protocol.
 
 Images bring their own Python, so this keeps to what 3.6 has.
 """
@@ -17,9 +17,9 @@ import sys
 import threading
 import traceback
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import FrameType
-from typing import Any, Callable, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 Bundle = Dict[str, Any]  # the forms of one display, by media type
 
@@ -196,8 +196,7 @@ def open_shell() -> Callable[[str], None]:
     return PlainShell()
 
 
-@contextmanager
-def surroundings(cell: Dict[str, Any]) -> Iterator[None]:
+def enter(cell: Dict[str, Any]) -> None:
     """Gives the interpreter a cell's variables, arguments, input and folder."""
     for name, value in cell["env"].items():
         if value is None:
@@ -208,16 +207,8 @@ def surroundings(cell: Dict[str, Any]) -> Iterator[None]:
     sys.stdin = open(0, encoding="utf-8", closefd=False)
     importlib.invalidate_caches()  # a step may have installed something
     forget_proxies()
-    if not cell["cwd"]:
-        yield
-        return
-    before = os.open(".", os.O_PATH)
-    try:
+    if cell["cwd"]:
         os.chdir(cell["cwd"])
-        yield
-    finally:
-        os.fchdir(before)
-        os.close(before)
 
 
 def forget_proxies() -> None:
@@ -229,16 +220,18 @@ def forget_proxies() -> None:
 
 
 def execute(shell: Callable[[str], None], cell: Dict[str, Any]) -> None:
-    reply("started")
-    with surroundings(cell):
-        try:
-            shell(cell["code"])
-        finally:
-            if os.getpid() != OWN_PID:  # a child of os.fork has reached the cell's end
-                error = sys.exc_info()[1]
-                os._exit(0 if error is None else exit_code(error))
-            if "matplotlib.pyplot" in sys.modules:
-                sys.modules["matplotlib.pyplot"].show(block=True)
+    try:
+        enter(cell)
+    finally:
+        reply("started")
+    try:
+        shell(cell["code"])
+    finally:
+        if os.getpid() != OWN_PID:  # a child of os.fork has reached the cell's end
+            error = sys.exc_info()[1]
+            os._exit(0 if error is None else exit_code(error))
+        if "matplotlib.pyplot" in sys.modules:
+            sys.modules["matplotlib.pyplot"].show(block=True)
 
 
 def interrupt(number: int, frame: Optional[FrameType]) -> None:

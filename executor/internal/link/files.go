@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"io/fs"
-	"slices"
 	"strings"
 	"time"
 
@@ -164,11 +162,9 @@ func (d *download) file(frame wire.Frame) error {
 	if err := frame.Decode(&entry); err != nil {
 		return err
 	}
-	if d.room.MaxFiles <= 0 || entry.Size < 0 || entry.Size > d.room.MaxBytes || !d.mayBe(entry) || !d.mayFollow(entry.Path) {
+	if !d.room.Admit(entry, d.last) {
 		return fmt.Errorf("%w: an impossible file", wire.ErrMalformed)
 	}
-	d.room.MaxFiles--
-	d.room.MaxBytes -= entry.Size
 	d.last, d.unread = entry, entry.Size
 	d.advance(progressBytes / progressFiles)
 	err := d.File(entry, d)
@@ -200,47 +196,15 @@ func (d *download) Read(into []byte) (int, error) {
 	return n, nil
 }
 
-func (d *download) mayBe(entry wire.Entry) bool {
-	const longestTarget = 4095
-	switch entry.Mode &^ fs.ModePerm {
-	case 0:
-		return true
-	case fs.ModeDir:
-		return d.Want.Tree && entry.Size == 0
-	case fs.ModeSymlink:
-		return d.Want.Tree && entry.Size > 0 && entry.Size <= longestTarget
-	default:
-		return false
-	}
-}
-
-// mayFollow reports whether a walk could come to a path next. In that order,
-// whatever lies under a path comes straight after it.
-func (d *download) mayFollow(name string) bool {
-	if !isPath(name) || name == "." {
-		return false
-	}
-	last := d.last
-	if last.Path == "" {
-		return true
-	}
-	return slices.Compare(strings.Split(last.Path, "/"), strings.Split(name, "/")) < 0 &&
-		(last.Mode.IsDir() || !strings.HasPrefix(name, last.Path+"/"))
-}
-
 func (d *download) omission(frame wire.Frame) error {
 	const longestReason = 200
 	var o wire.Omission
 	if err := frame.Decode(&o); err != nil {
 		return err
 	}
-	if len(d.Got.Omitted) >= d.room.MaxOmitted || !isPath(o.Path) || o.Size < 0 || len(o.Reason) > longestReason {
+	if len(d.Got.Omitted) >= d.room.MaxOmitted || !wire.IsPath(o.Path) || o.Size < 0 || len(o.Reason) > longestReason {
 		return fmt.Errorf("%w: an impossible omission", wire.ErrMalformed)
 	}
 	o.Reason = strings.Map(dropControl, o.Reason)
 	return d.Omit(o)
-}
-
-func isPath(name string) bool {
-	return len(name) <= wire.MaxPath && fs.ValidPath(name) && !strings.ContainsRune(name, 0)
 }

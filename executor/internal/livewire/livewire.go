@@ -6,7 +6,7 @@
 //	setup    Setup                    Ready
 //	trust    the certificates         Done
 //	begin    Begin, raw content       Done; the step lasts until the stream is closed
-//	run      Run, raw input           Done, (Stdout | Stderr | Usage)*, Exit
+//	run      Run, raw input           Done, (Stdout | Stderr | Report | Usage)*, Exit
 //	control  Control                  Done
 //	collect  Collect                  (File, Content* | Omitted)*, Done
 //	dial     a port                   Done, then raw bytes both ways
@@ -57,7 +57,7 @@ const (
 // Kind says what a message carries.
 type Kind byte
 
-// The kinds of message. All but output and content are JSON.
+// The kinds of message. All but output, content and reports are JSON.
 const (
 	KindValue Kind = iota + 1 // a request, or the answer that its verb has
 	KindFailure
@@ -67,6 +67,7 @@ const (
 	KindFile
 	KindOmitted
 	KindContent
+	KindReport
 )
 
 const (

@@ -95,6 +95,7 @@ type Run struct {
 	Terminal    *jobs.Terminal
 	// ReportEvery is the time between two Usage messages, or zero for none.
 	ReportEvery time.Duration
+	Cell        *Cell `json:",omitempty"`
 }
 
 // Usage is what a program and all that it started have taken.
@@ -107,7 +108,8 @@ type Exit struct {
 	Usage
 	Code       int
 	Signal     string
-	PeakMemory int64 // of the largest process that was waited for
+	PeakMemory int64    // of the largest process that was waited for
+	Cell       CellExit `json:",omitzero"`
 }
 
 // Control does one thing to a step.

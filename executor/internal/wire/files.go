@@ -1,6 +1,10 @@
 package wire
 
-import "io/fs"
+import (
+	"io/fs"
+	"slices"
+	"strings"
+)
 
 // Entry is a file, a folder or a link. Its content follows as Data frames.
 type Entry struct {
@@ -18,6 +22,37 @@ type Get struct {
 	Tree                 bool
 	MaxBytes             int64
 	MaxFiles, MaxOmitted int
+}
+
+// Admit reports whether a walk could come to an entry after the last, and takes it off the bounds.
+// In a walk's order, whatever lies under a path comes straight after it.
+func (g *Get) Admit(entry, last Entry) bool {
+	if g.MaxFiles <= 0 || entry.Size < 0 || entry.Size > g.MaxBytes || !g.selects(entry) || !IsPath(entry.Path) || entry.Path == "." {
+		return false
+	}
+	g.MaxFiles--
+	g.MaxBytes -= entry.Size
+	return last.Path == "" || slices.Compare(strings.Split(last.Path, "/"), strings.Split(entry.Path, "/")) < 0 &&
+		(last.Mode.IsDir() || !strings.HasPrefix(entry.Path, last.Path+"/"))
+}
+
+func (g *Get) selects(entry Entry) bool {
+	const longestTarget = 4095
+	switch entry.Mode &^ fs.ModePerm {
+	case 0:
+		return true
+	case fs.ModeDir:
+		return g.Tree && entry.Size == 0
+	case fs.ModeSymlink:
+		return g.Tree && entry.Size > 0 && entry.Size <= longestTarget
+	default:
+		return false
+	}
+}
+
+// IsPath reports whether a walk could give a path.
+func IsPath(name string) bool {
+	return len(name) <= MaxPath && fs.ValidPath(name) && !strings.ContainsRune(name, 0)
 }
 
 // Omission is something that a Get matched and does not return.

@@ -92,7 +92,8 @@ func (w *walk) folder(ctx context.Context, folder *os.File, at string) error {
 		if err := ctx.Err(); err != nil || w.files <= 0 && w.omissions <= 0 {
 			return err
 		}
-		if err := w.visit(ctx, int(folder.Fd()), name, path.Join(at, name)); err != nil {
+		// In a live sandbox, a process may have removed it since.
+		if err := w.visit(ctx, int(folder.Fd()), name, path.Join(at, name)); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}

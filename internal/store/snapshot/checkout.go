@@ -23,6 +23,8 @@ var errBaseGone = errors.New("the workspace no longer keeps the snapshot that th
 type Checkout struct {
 	Session
 	Base Snapshot
+	// Merged says that what [Checkout.Prepare] stored has more changes than the job's own.
+	Merged bool
 
 	job      *joblog.Job
 	epoch    string
@@ -128,7 +130,8 @@ func (c *Checkout) Prepare(ctx context.Context, skipped func(path string) bool) 
 			return errBaseGone
 		}
 		next = Snapshot{Entries: left}
-		if current.ID != c.Base.ID {
+		c.Merged = current.ID != c.Base.ID
+		if c.Merged {
 			next.Entries, undone = merge(c.Base.Entries, left, current.Entries)
 		}
 		if err := next.within(limits.MaxBytes); err != nil {

@@ -92,6 +92,22 @@ func (s Snapshot) Find(path string) (Entry, bool) {
 	return entry, entry.Path != ""
 }
 
+// Since returns the paths that an earlier snapshot had and this one lacks, and those at which this one differs.
+func (s Snapshot) Since(earlier Snapshot) (removed []string, written map[string]bool) {
+	for _, entry := range earlier.Entries {
+		if _, still := s.Find(entry.Path); !still {
+			removed = append(removed, entry.Path)
+		}
+	}
+	written = map[string]bool{}
+	for _, entry := range s.Entries {
+		if !entry.same(find(earlier.Entries, entry.Path)) {
+			written[entry.Path] = true
+		}
+	}
+	return removed, written
+}
+
 // blobsOf returns the digests of the blobs that hold the content of entries, each once.
 func blobsOf(entries []Entry) []string {
 	digests := map[string]bool{}
