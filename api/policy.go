@@ -21,6 +21,8 @@ type Policy struct {
 	WorkspaceBytes  int64 `json:"workspace_bytes" doc:"The most that a session's workspace holds; zero if the policy disables workspaces."`
 	WorkspaceIdleMS int64 `json:"workspace_idle_ms" doc:"How long a workspace outlasts its latest use."`
 
+	Sandboxes *SandboxPolicy `json:"sandboxes,omitempty" doc:"Left out if the policy allows no live sandbox, or no live worker has them."`
+
 	Hosts       []string     `json:"hosts" doc:"The egress allowlist."`
 	MockedHosts []string     `json:"mocked_hosts" doc:"Those that a mock answers for."`
 	Credentials []Credential `json:"credentials"`
@@ -29,6 +31,12 @@ type Policy struct {
 	TenantQuota ratelimit.Quota `json:"tenant_quota" doc:"For all sessions of the tenant together."`
 	Blocks      bool            `json:"blocks" doc:"Whether a guardrail can block a job."`
 	Holds       bool            `json:"holds" doc:"Whether a guardrail can hold a job for approval."`
+}
+
+// SandboxPolicy is what a live sandbox that names no image gets.
+type SandboxPolicy struct {
+	Languages []string    `json:"languages" doc:"Those whose own programs it has."`
+	Defaults  jobs.Limits `json:"defaults" doc:"The limits of one that states none."`
 }
 
 // Credential says how a program uses a secret that it never sees.

@@ -54,6 +54,8 @@ type PutOptions struct {
 	// Policy names the guardrails and the quota that apply, in place of those of the
 	// session's latest job.
 	Policy string
+	// Replaces, if set, is the SHA-256 in hex that the file must have now. With any other the call is a 409.
+	Replaces string
 }
 
 // PutFile writes a file into a session's workspace, with the folders that lead to it.
@@ -64,6 +66,9 @@ func (c *Client) PutFile(ctx context.Context, session, path string, content []by
 		return nil, err
 	}
 	query := url.Values{"policy": {options.Policy}}
+	if options.Replaces != "" {
+		query.Set("replaces", options.Replaces)
+	}
 	if options.Mode != 0 {
 		query.Set("mode", fmt.Sprintf("%04o", uint32(options.Mode.Perm())))
 	}

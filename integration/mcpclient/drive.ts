@@ -67,7 +67,7 @@ function assertOnePNG(answer: Answer): void {
 
 async function analyse(client: Client): Promise<void> {
   const { tools } = await client.listTools();
-  assert.deepEqual(tools.map((tool) => tool.name).sort(), ["list_files", "read_file", "run_code", "write_file"]);
+  assert.deepEqual(tools.map((tool) => tool.name).sort(), ["edit_file", "list_files", "read_file", "run_code", "write_file"]);
   assert.match(tools.find((tool) => tool.name === "run_code")?.description ?? "", /python[^]*at most 90000[^]*Network: none/);
 
   await succeeds(client, "write_file", { path: "data/in.csv", content: "1\n2\n3\n" });

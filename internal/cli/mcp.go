@@ -19,7 +19,8 @@ func newMCP() *cobra.Command {
 		Short: "Serve the Model Context Protocol on standard input and output",
 		Long: `Serve the Model Context Protocol on standard input and output, until the input ends.
 
-Its tools run code, and read, write and list the files of one session's workspace.
+Its tools run code and shell commands in one session's live sandbox, and read, write,
+edit and list the files of its workspace.
 A server offers the same tools over HTTP, at /mcp.`,
 		Example: `  mayfly mcp
   mayfly mcp --server https://mayfly.example.org --session analysis --policy research`,
@@ -27,6 +28,7 @@ A server offers the same tools over HTTP, at /mcp.`,
 		RunE: action(func(cmd *cobra.Command, msg *messenger, _ []string) error {
 			to.fleet.Expect(cfg.Policy, "")
 			return to.use(cmd.Context(), msg, func(ctx context.Context, conn connection) error {
+				cfg.Disposable = cfg.Session == ""
 				cfg.Client, cfg.Unattended, cfg.Session = conn.Client, to.server == "", cmp.Or(cfg.Session, mcp.NewSession())
 				// A wrong address, token or name is for the user to see, and not for the model.
 				policy, err := conn.Policy(ctx, cfg.Policy, cfg.Session)

@@ -39,6 +39,7 @@ func (s *Service) Policy(ctx context.Context, c Caller, name, session string) (*
 		p.WorkspaceBytes, p.WorkspaceIdleMS = workspace.MaxBytes, workspace.IdleMS
 	}
 	s.fitToWorkers(c, p)
+	p.Sandboxes = s.sandboxPolicy(c, rules)
 	for _, entry := range rules.Network.Egress {
 		p.Hosts = append(p.Hosts, entry.Host)
 	}
@@ -72,6 +73,31 @@ func (s *Service) fitToWorkers(c Caller, p *api.Policy) {
 	p.Records = recorded != nil && !slices.ContainsFunc(p.Languages, func(name string) bool { return !slices.Contains(recorded, name) })
 	p.Ceilings.CPUs = min(p.Ceilings.CPUs, cmp.Or(most.CPUs, p.Ceilings.CPUs))
 	p.Ceilings.MemoryMB = min(p.Ceilings.MemoryMB, cmp.Or(most.MemoryMB, p.Ceilings.MemoryMB))
+}
+
+// sandboxPolicy returns nil if no live sandbox could start under a policy.
+func (s *Service) sandboxPolicy(c Caller, rules policy.Policy) *api.SandboxPolicy {
+	limits, err := rules.SandboxLimits(jobs.Limits{})
+	var offered []string
+	var mostMB int64
+	for _, worker := range s.capabilities() {
+		if worker.Live && worker.Isolation.Satisfies(rules.Isolation.AtLeast(jobs.GVisor)) {
+			offered, mostMB = append(offered, worker.Languages...), max(mostMB, worker.MemoryMB)
+		}
+	}
+	if err != nil || offered == nil || rules.NoSandboxes() != "" {
+		return nil
+	}
+	limits.MemoryMB = min(limits.MemoryMB, mostMB)
+	inImage := func(image string) []string {
+		return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(offered))), func(name string) bool { return c.rules.Languages[name].Image != image })
+	}
+	// A worker gives a sandbox its own programs, or Python's image if every language has one.
+	languages := inImage("")
+	if len(languages) == 0 {
+		languages = inImage(c.rules.Languages[jobs.DefaultLanguage].Image)
+	}
+	return &api.SandboxPolicy{Languages: languages, Defaults: limits}
 }
 
 func (s *Service) capabilities() (all []membership.Capabilities) {

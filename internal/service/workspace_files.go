@@ -32,7 +32,9 @@ type Upload struct {
 	Mode fs.FileMode // zero keeps that of the file that it replaces, or is 0644
 	// Policy is that of the session's latest job if it is empty.
 	Policy string
-	Body   Body
+	// Replaces, if set, is the SHA-256 in hex that the file must have now.
+	Replaces string
+	Body     Body
 }
 
 // Body is content that has yet to be received. One of its methods is called, once. Each
@@ -122,7 +124,7 @@ func (s *Service) PutFile(ctx context.Context, c Caller, session string, upload 
 	defer release()
 	ctx, cancel := transferContext(ctx, file.Size)
 	defer cancel()
-	state, err := w.Put(ctx, file, w.limits)
+	state, err := w.Replace(ctx, file, upload.Replaces, w.limits)
 	if err != nil {
 		return nil, workspaceError(err)
 	}

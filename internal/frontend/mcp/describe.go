@@ -17,8 +17,10 @@ import (
 // The names of the tools.
 const (
 	runCode    = "run_code"
+	runShell   = "run_shell"
 	readFile   = "read_file"
 	writeFile  = "write_file"
+	editFile   = "edit_file"
 	listFiles  = "list_files"
 	waitForJob = "wait_for_job"
 	cancelJob  = "cancel_job"
@@ -50,14 +52,38 @@ func overwrites(title string) *sdk.ToolAnnotations {
 	return &sdk.ToolAnnotations{Title: title, IdempotentHint: true, DestructiveHint: new(true), OpenWorldHint: new(false)}
 }
 
+func runs(title string, p *api.Policy) *sdk.ToolAnnotations {
+	return &sdk.ToolAnnotations{Title: title, DestructiveHint: new(true), OpenWorldHint: new(len(p.Hosts) > 0)}
+}
+
 // describe returns the tools that are of use under a policy.
 func describe(p *api.Policy, unattended bool) []*sdk.Tool {
+	list := []*sdk.Tool{{Name: runCode, Annotations: runs("Run code", p), Description: describeRun(p), InputSchema: runSchema(p)}}
+	if slices.Contains(p.Languages, shellLanguage) {
+		list = append(list, &sdk.Tool{
+			Name: runShell, Annotations: runs("Run a shell command", p), Description: describeShell(p),
+			InputSchema: object(withLimits(p, schema{"command": field("string", "One or more lines of bash.")}), "command"),
+		})
+	}
+	if p.WorkspaceBytes > 0 {
+		list = append(list, fileTools()...)
+	}
+	if !p.Holds || unattended {
+		return list
+	}
+	id := object(schema{"id": field("string", "The job's id, as "+runCode+" gave it.")}, "id")
+	return append(list, &sdk.Tool{
+		Name: waitForJob, Annotations: reads("Wait for a held job"), InputSchema: id,
+		Description: fmt.Sprintf("Get the result of a job that was held for approval. Waits up to %.0f s for a person to decide.", stallLimit.Seconds()),
+	}, &sdk.Tool{
+		Name: cancelJob, Annotations: overwrites("Cancel a held job"), InputSchema: id,
+		Description: "Drop a job that is held for approval.",
+	})
+}
+
+func fileTools() []*sdk.Tool {
 	path := field("string", "Relative to /workspace.")
-	list := []*sdk.Tool{{
-		Name: runCode, Description: describeRun(p), InputSchema: runSchema(p),
-		// A program can delete the workspace's files.
-		Annotations: &sdk.ToolAnnotations{Title: "Run code", DestructiveHint: new(true), OpenWorldHint: new(len(p.Hosts) > 0)},
-	}, {
+	return []*sdk.Tool{{
 		Name: readFile, Annotations: reads("Read a file"),
 		Description: "Read a file in /workspace. A PNG, JPEG or GIF comes back as an image. Long text comes in ranges, and a last line in brackets says where the next starts.",
 		InputSchema: object(schema{
@@ -74,6 +100,15 @@ func describe(p *api.Policy, unattended bool) []*sdk.Tool {
 			"content_base64": field("string", "In place of content, for a file that is not text."),
 		}, "path"),
 	}, {
+		Name: editFile, Annotations: &sdk.ToolAnnotations{Title: "Edit a file", DestructiveHint: new(true), OpenWorldHint: new(false)},
+		Description: "Replace a piece of text in a file in /workspace.",
+		InputSchema: object(schema{
+			"path":        path,
+			"old_string":  field("string", "The exact text to replace. It must be in the file just once, unless replace_all is set."),
+			"new_string":  field("string", "The text to put in its place."),
+			"replace_all": field("boolean", "Replace it wherever it is."),
+		}, "path", "old_string", "new_string"),
+	}, {
 		Name: listFiles, Annotations: reads("List files"),
 		Description: "List the files in /workspace at every depth, with their sizes.",
 		InputSchema: object(schema{
@@ -81,26 +116,9 @@ func describe(p *api.Policy, unattended bool) []*sdk.Tool {
 			"offset": field("integer", "How many entries to skip."),
 		}),
 	}}
-	if p.WorkspaceBytes == 0 {
-		list = list[:1]
-	}
-	if !p.Holds || unattended {
-		return list
-	}
-	id := object(schema{"id": field("string", "The job's id, as "+runCode+" gave it.")}, "id")
-	return append(list, &sdk.Tool{
-		Name: waitForJob, Annotations: reads("Wait for a held job"), InputSchema: id,
-		Description: fmt.Sprintf("Get the result of a job that was held for approval. Waits up to %.0f s for a person to decide.", stallLimit.Seconds()),
-	}, &sdk.Tool{
-		Name: cancelJob, Annotations: overwrites("Cancel a held job"), InputSchema: id,
-		Description: "Drop a job that is held for approval.",
-	})
 }
 
 func runSchema(p *api.Policy) schema {
-	limit := func(description string, usual, most int64) schema {
-		return schema{"type": "integer", "description": description, "default": usual, "maximum": most}
-	}
 	language, required := field("string", "The language of code."), []string{"code"}
 	if len(p.Languages) > 0 {
 		language["enum"] = p.Languages
@@ -110,26 +128,55 @@ func runSchema(p *api.Policy) schema {
 	} else {
 		required = append(required, "language")
 	}
-	return object(schema{
-		"code":       field("string", "A whole program. Print what you want to see."),
-		"language":   language,
-		"stdin":      field("string", "Standard input."),
-		"args":       schema{"type": "array", "items": schema{"type": "string"}, "description": "The program's arguments."},
-		"timeout_ms": limit("Wall time.", p.Defaults.TimeoutMS, p.Ceilings.TimeoutMS),
-		"memory_mb":  limit("Memory in MiB, which the files that this call writes count towards.", p.Defaults.MemoryMB, p.Ceilings.MemoryMB),
-		"disk_mb":    limit("Size of each writable folder in MiB. The files already in /workspace must fit.", defaultDiskMB(p), p.Ceilings.DiskMB),
-	}, required...)
+	return object(withLimits(p, schema{
+		"code":     field("string", "The code to run. Print what you want to see."),
+		"language": language,
+		"stdin":    field("string", "Standard input."),
+		"args":     schema{"type": "array", "items": schema{"type": "string"}, "description": "The program's arguments."},
+	}), required...)
 }
 
-// defaultDiskMB returns the disk of a call that names none, which holds the largest workspace.
-func defaultDiskMB(p *api.Policy) int64 {
-	return min(max(p.Defaults.DiskMB, p.WorkspaceBytes>>20), p.Ceilings.DiskMB)
+// withLimits adds the properties of [callLimits].
+func withLimits(p *api.Policy, properties schema) schema {
+	limit := func(description string, usual, most int64) schema {
+		return schema{"type": "integer", "description": description, "default": usual, "maximum": most}
+	}
+	usual, most := defaultLimits(p), p.Ceilings
+	properties["timeout_ms"] = limit("Wall time.", usual.TimeoutMS, most.TimeoutMS)
+	if !keepsState(p) {
+		properties["memory_mb"] = limit("Memory in MiB, which the files that this call writes count towards.", usual.MemoryMB, most.MemoryMB)
+		properties["disk_mb"] = limit("Size of each writable folder in MiB. The files already in /workspace must fit.", usual.DiskMB, most.DiskMB)
+		return properties
+	}
+	// With a default, a host might send it, and undo an earlier change.
+	const resizing = " in MiB. Leave it out unless it ran short: a change restarts the sandbox."
+	properties["memory_mb"] = schema{"type": "integer", "description": "The sandbox's memory" + resizing, "maximum": most.MemoryMB}
+	properties["disk_mb"] = schema{"type": "integer", "description": "The sandbox's disk" + resizing, "maximum": most.DiskMB}
+	properties["restart"] = field("boolean", "Start a new sandbox first, which has only the files in /workspace.")
+	return properties
+}
+
+// defaultLimits returns those of a call that names none. Its disk holds the largest workspace.
+func defaultLimits(p *api.Policy) jobs.Limits {
+	usual := p.Defaults
+	if keepsState(p) {
+		usual = p.Sandboxes.Defaults
+	}
+	usual.DiskMB = min(max(usual.DiskMB, p.WorkspaceBytes>>20), p.Ceilings.DiskMB)
+	return usual
+}
+
+func describeShell(p *api.Policy) string {
+	if !keepsState(p) {
+		return "Run bash commands in a fresh sandbox, with the files, limits and network of " + runCode + "."
+	}
+	return "Run bash commands in the sandbox of " + runCode + ", with its limits and network. Each call has a new shell, which starts in /workspace. " +
+		"What you start with & runs on, and its later output is dropped unless you send it to a file."
 }
 
 func describeRun(p *api.Policy) string {
 	lines := []string{
-		"Run a program in a fresh sandbox, and get its exit code and output. " + describeState(p),
-		describeLanguages(p), describeLimits(p), describeFolders(p), describeNetwork(p),
+		describeState(p), describeLanguages(p), describeLimits(p), describeFolders(p), describeNetwork(p),
 	}
 	for _, credential := range p.Credentials {
 		lines = append(lines, describeCredential(credential))
@@ -146,12 +193,19 @@ func describeRun(p *api.Policy) string {
 }
 
 func describeState(p *api.Policy) string {
+	const fresh = "Run a program in a fresh sandbox, and get its exit code and output. "
 	if p.WorkspaceBytes == 0 {
-		return "Nothing is kept from call to call."
+		return fresh + "Nothing is kept from call to call."
 	}
-	return fmt.Sprintf("It starts in /workspace, whose files are kept from call to call: up to %s, until unused for %v. "+
-		"Variables, processes and all other files are not. To see an image that you saved, use %s.",
+	files := fmt.Sprintf("It starts in /workspace, whose files are kept from call to call: up to %s, until unused for %v. To see an image that you saved, use %s.",
 		size(p.WorkspaceBytes), strings.ToLower(units.HumanDuration(time.Duration(p.WorkspaceIdleMS)*time.Millisecond)), readFile)
+	cells := cellLanguages(p)
+	if len(cells) == 0 {
+		return fresh + files + " Variables, processes and all other files are not kept."
+	}
+	return fmt.Sprintf("Run code in this session's sandbox. In %s it runs as a notebook's cell: variables and imports are kept from call to call, "+
+		"you get the output and the last expression's value, and await works at the top level. The call ends with the last statement, so await what you need. "+
+		"Background processes are kept too. Any other language but bash runs a whole program in a fresh sandbox. %s", strings.Join(cells, " and "), files)
 }
 
 func describeLanguages(p *api.Policy) string {
@@ -166,9 +220,9 @@ func describeLanguages(p *api.Policy) string {
 }
 
 func describeLimits(p *api.Policy) string {
-	usual, most := p.Defaults, p.Ceilings
+	usual, most := defaultLimits(p), p.Ceilings
 	text := fmt.Sprintf("Limits: timeout_ms %d (at most %d), memory_mb %d (at most %d), disk_mb %d (at most %d), %v CPU, %d processes and threads",
-		usual.TimeoutMS, most.TimeoutMS, usual.MemoryMB, most.MemoryMB, defaultDiskMB(p), most.DiskMB, usual.CPUs, usual.Pids)
+		usual.TimeoutMS, most.TimeoutMS, usual.MemoryMB, most.MemoryMB, usual.DiskMB, most.DiskMB, usual.CPUs, usual.Pids)
 	if usual.CPUMS > 0 {
 		text += fmt.Sprintf(", %d ms of CPU time", usual.CPUMS)
 	}
@@ -176,6 +230,9 @@ func describeLimits(p *api.Policy) string {
 }
 
 func describeFolders(p *api.Policy) string {
+	if keepsState(p) {
+		return "Writable folders: /workspace, /tmp and your home. You are not root."
+	}
 	text := "Writable folders: " + strings.Join(p.Writable, ", ") + "."
 	if len(p.Writable) == 0 {
 		text = "No folder is writable."

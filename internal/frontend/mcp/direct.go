@@ -129,32 +129,75 @@ func (d direct) Cancel(ctx context.Context, id string) (*jobs.Result, error) {
 }
 
 func (d direct) Jobs(ctx context.Context, filter client.Filter) iter.Seq2[api.JobSummary, error] {
-	wanted := service.JobFilter{Session: filter.Session, Status: filter.Status}
-	for name, value := range filter.Labels {
-		wanted.Labels = append(wanted.Labels, name+"="+value)
+	wanted := service.JobFilter{Session: filter.Session, Status: filter.Status, Labels: pairs(filter.Labels)}
+	return paged(filter.Limit, func(page service.Page) ([]api.JobSummary, string, error) {
+		list, err := call(ctx, d, func(c service.Caller, _ *service.Share) (*api.JobList, error) {
+			return d.service.ListJobs(ctx, c, wanted, page)
+		})
+		if err != nil {
+			return nil, "", err
+		}
+		return list.Jobs, list.Next, nil
+	})
+}
+
+func (d direct) Sandboxes(ctx context.Context, filter client.SandboxFilter) iter.Seq2[api.Sandbox, error] {
+	wanted := service.SandboxFilter{Session: filter.Session, Labels: pairs(filter.Labels)}
+	if filter.State != "" {
+		wanted.States = []jobs.SandboxState{filter.State}
 	}
-	return func(yield func(api.JobSummary, error) bool) {
-		page, listed := service.Page{Limit: uint64(max(filter.Limit, 0))}, 0
+	return paged(filter.Limit, func(page service.Page) ([]api.Sandbox, string, error) {
+		list, err := call(ctx, d, func(c service.Caller, _ *service.Share) (*api.SandboxList, error) {
+			return d.service.Sandboxes(ctx, c, wanted, page)
+		})
+		if err != nil {
+			return nil, "", err
+		}
+		return list.Sandboxes, list.Next, nil
+	})
+}
+
+func pairs(labels map[string]string) (list []string) {
+	for name, value := range labels {
+		list = append(list, name+"="+value)
+	}
+	return list
+}
+
+// paged yields the items of a list: at most limit, if that is above zero. An error is the last thing that it yields.
+func paged[T any](limit int, fetch func(service.Page) (items []T, next string, _ error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		page, listed := service.Page{Limit: uint64(max(limit, 0))}, 0
 		for {
-			list, err := call(ctx, d, func(c service.Caller, _ *service.Share) (*api.JobList, error) {
-				return d.service.ListJobs(ctx, c, wanted, page)
-			})
+			items, next, err := fetch(page)
 			if err != nil {
-				yield(api.JobSummary{}, err)
+				yield(*new(T), err)
 				return
 			}
-			for _, job := range list.Jobs {
+			for _, item := range items {
 				listed++
-				if !yield(job, nil) || listed == filter.Limit {
+				if !yield(item, nil) || listed == limit {
 					return
 				}
 			}
-			if list.Next == "" {
+			if next == "" {
 				return
 			}
-			page.Cursor = list.Next
+			page.Cursor = next
 		}
 	}
+}
+
+func (d direct) CreateSandbox(ctx context.Context, spec api.NewSandbox) (*api.Sandbox, error) {
+	return call(ctx, d, func(c service.Caller, _ *service.Share) (*api.Sandbox, error) {
+		return d.service.CreateSandbox(ctx, c, spec)
+	})
+}
+
+func (d direct) EndSandbox(ctx context.Context, id string) (*api.Sandbox, error) {
+	return call(ctx, d, func(c service.Caller, _ *service.Share) (*api.Sandbox, error) {
+		return d.service.EndSandbox(ctx, c, id)
+	})
 }
 
 func (d direct) File(ctx context.Context, id string, file jobs.ResultFile) ([]byte, error) {
@@ -194,7 +237,8 @@ func (d direct) PutFile(ctx context.Context, session, path string, content []byt
 		if err := share.Hold(ctx, int64(len(content))); err != nil {
 			return nil, err
 		}
-		return d.service.PutFile(ctx, c, session, service.Upload{Path: path, Mode: options.Mode, Policy: options.Policy, Body: heldBody(content)})
+		upload := service.Upload{Path: path, Mode: options.Mode, Policy: options.Policy, Replaces: options.Replaces, Body: heldBody(content)}
+		return d.service.PutFile(ctx, c, session, upload)
 	})
 }
 

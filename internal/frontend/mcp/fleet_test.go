@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -188,9 +189,35 @@ func TestFilesBelongToTheSession(t *testing.T) {
 	named.gets("list_files", nil, false, "^a.png")
 }
 
+func TestAnEditReplacesExactlyWhatItNames(t *testing.T) {
+	f := start(t, "")
+	m := f.overHTTP("")
+	edit := func(old, replacement string) input {
+		return input{"path": "f", "old_string": old, "new_string": replacement}
+	}
+	m.gets("edit_file", edit("a", "b"), true, "there is no file")
+	m.gets("write_file", input{"path": "f", "content": "aaa\r\none\r\ntwo\r\ntwo\r\n"}, false, "^Wrote")
+	m.gets("edit_file", edit("", "b"), true, "old_string: is required")
+	m.gets("edit_file", input{"path": "f", "old_string": "one"}, true, "new_string: is required")
+	m.gets("edit_file", edit("three", ""), true, "is not in")
+	m.gets("edit_file", edit("aa", ""), true, "more than once")
+	m.gets("edit_file", edit("one", strings.Repeat("x", 2<<20)), true, "would be, over 2 MiB")
+	m.gets("edit_file", edit("one\ntwo", "1\n2\ntwo"), false, "^Edited f at line 2")
+	m.gets("edit_file", input{"path": "f", "old_string": "two", "new_string": "3", "replace_all": true}, false, "in 2 places, the first at line 4")
+
+	stdio, _ := f.overStdio(mcp.Config{Session: m.ID()})
+	var editing sync.WaitGroup
+	for old, by := range map[string]model{"aaa": m, "1": m, "2": stdio} {
+		editing.Go(func() { by.gets("edit_file", edit(old, "-"), false, "^Edited") })
+	}
+	editing.Wait()
+	m.gets("read_file", input{"path": "f"}, false, "^-\r\n-\r\n-\r\n3\r\n3\r\n$")
+}
+
 func TestARunReportsItsEndAndItsRefusals(t *testing.T) {
 	m := start(t, `policies: {default: {quota: {jobs: 2}, block: [{regex: "wi+pe", reason: keep the data}]}}`).overHTTP("")
 	m.gets("run_code", input{"code": "-", "stdin": strings.Repeat("x\n", 1<<19) + "the end"}, false, "left out.*the end$")
+	m.gets("run_shell", nil, true, "^Invalid input.* command: ")
 	m.gets("run_code", nil, true, "^Invalid input.* code: ")
 	m.gets("run_code", input{"code": "-", "session": "other"}, true, "^Invalid input.* session: ")
 	m.gets("run_code", input{"code": "-", "timeout_ms": 1e9}, true, "done: timeout_ms: .* over the ceiling of 300000")

@@ -2,13 +2,16 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"image"
 	_ "image/gif" // the formats that hosts pass on to a model
 	_ "image/jpeg"
 	_ "image/png"
+	"slices"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -42,6 +45,22 @@ func picture(content []byte) (*sdk.ImageContent, error) {
 	}
 }
 
+// imageOf returns a display's image in base64, if it has one.
+func imageOf(display jobs.Display) string {
+	return cmp.Or(display["image/png"], display["image/jpeg"], display["image/gif"])
+}
+
+// displayedImages returns the images among a cell's displays as files.
+func displayedImages(result *jobs.Result) (files []jobs.ResultFile) {
+	for i, display := range result.Displays {
+		if encoded := imageOf(display); encoded != "" {
+			content, _ := base64.StdEncoding.DecodeString(encoded) // what is left of a bad one is no valid image
+			files = append(files, jobs.ResultFile{Path: fmt.Sprintf("display %d", i+1), Size: int64(len(content)), ContentBase64: content})
+		}
+	}
+	return files
+}
+
 // plots returns the images of a result that fit, and names every file that is not among them.
 func (t *tools) plots(ctx context.Context, result *jobs.Result) (images []sdk.Content, leftOut []jobs.Omission) {
 	room := int64(maxImageBytes)
@@ -58,7 +77,7 @@ func (t *tools) plots(ctx context.Context, result *jobs.Result) (images []sdk.Co
 		}
 		return picture(content)
 	}
-	for _, file := range result.Files {
+	for _, file := range slices.Concat(displayedImages(result), result.Files) {
 		if shown, err := show(file); err != nil {
 			leftOut = append(leftOut, jobs.Omission{Path: file.Path, Size: file.Size, Reason: err.Error()})
 		} else {

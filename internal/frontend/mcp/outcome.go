@@ -44,7 +44,8 @@ func narrate(r *jobs.Result, images int, leftOut []jobs.Omission) string {
 	if r.Status == jobs.CompileError && r.Compile != nil {
 		stdout, stderr = cmp.Or(stdout, r.Compile.Stdout), cmp.Or(stderr, r.Compile.Stderr)
 	}
-	if stdout+stderr == "" && r.Status.Verdict() && images == 0 {
+	shown := displayed(r)
+	if stdout+stderr == "" && r.Status.Verdict() && images == 0 && shown == nil {
 		lines = append(lines, "It printed nothing.")
 	}
 	head := headBytes
@@ -53,14 +54,30 @@ func narrate(r *jobs.Result, images int, leftOut []jobs.Omission) string {
 	}
 	lines = append(lines, stream("stdout", stdout, r.StdoutTruncated, head)...)
 	lines = append(lines, stream("stderr", stderr, r.StderrTruncated, head)...)
-	return strings.Join(lines, "\n")
+	return strings.Join(append(lines, shown...), "\n")
+}
+
+// displayed returns the lines that show a cell's displays in text, and its value.
+func displayed(r *jobs.Result) []string {
+	var texts []string
+	for _, display := range r.Displays {
+		isValue := r.Value != nil && display["text/plain"] == *r.Value
+		if text := cmp.Or(display["text/markdown"], display["text/plain"], display["text/html"]); text != "" && !isValue && imageOf(display) == "" {
+			texts = append(texts, text)
+		}
+	}
+	lines := stream("displayed", strings.Join(texts, "\n"), false, headBytes)
+	if r.Value != nil {
+		lines = append(lines, stream("value", *r.Value, false, shownBytes/2)...)
+	}
+	return lines
 }
 
 func headline(r *jobs.Result) string {
 	why := reason(r.Reason)
 	switch r.Status {
 	case jobs.OK:
-		return fmt.Sprintf("ok: exit code 0 after %d ms.", r.Usage.WallMS)
+		return fmt.Sprintf("ok: exit code 0 after %d ms%s.", r.Usage.WallMS, aside(why))
 	case jobs.Failed:
 		return "failed: " + ending(r) + "."
 	case jobs.CompileError:
@@ -187,7 +204,7 @@ func refused(err error) bool {
 	return answered && answer.Status < http.StatusInternalServerError || len(jobs.FieldErrors(err)) > 0
 }
 
-func notFound(err error) bool {
+func hasStatus(err error, status int) bool {
 	answer, answered := errors.AsType[*client.Error](err)
-	return answered && answer.Status == http.StatusNotFound
+	return answered && answer.Status == status
 }

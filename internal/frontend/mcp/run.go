@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mayfly-fleet/mayfly/api"
 	"github.com/mayfly-fleet/mayfly/client"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -24,21 +28,32 @@ const (
 	cancelTimeout = 10 * time.Second
 )
 
-type runInput struct {
-	Code      *string  `json:"code"`
-	Language  string   `json:"language"`
-	Stdin     string   `json:"stdin"`
-	Args      []string `json:"args"`
-	TimeoutMS int64    `json:"timeout_ms"`
-	MemoryMB  int64    `json:"memory_mb"`
-	DiskMB    int64    `json:"disk_mb"`
+// callLimits are the arguments of both tools that run something.
+type callLimits struct {
+	TimeoutMS int64 `json:"timeout_ms"`
+	MemoryMB  int64 `json:"memory_mb"`
+	DiskMB    int64 `json:"disk_mb"`
+	Restart   bool  `json:"restart"`
+}
+
+type codeInput struct {
+	Code     *string  `json:"code"`
+	Language string   `json:"language"`
+	Stdin    string   `json:"stdin"`
+	Args     []string `json:"args"`
+	callLimits
+}
+
+type shellInput struct {
+	Command *string `json:"command"`
+	callLimits
 }
 
 type jobInput struct {
 	ID string `json:"id"`
 }
 
-func (t *tools) run(ctx context.Context, call *sdk.CallToolRequest, in runInput) (*sdk.CallToolResult, error) {
+func (t *tools) runCode(ctx context.Context, call *sdk.CallToolRequest, in codeInput) (*sdk.CallToolResult, error) {
 	if in.Code == nil {
 		return nil, jobs.Invalid("code", "is required")
 	}
@@ -46,14 +61,49 @@ func (t *tools) run(ctx context.Context, call *sdk.CallToolRequest, in runInput)
 	if err != nil {
 		return nil, err
 	}
-	job := &jobs.Job{
-		ID: jobs.NewID(), Session: t.Session, Policy: t.Policy, Workspace: policy.WorkspaceBytes > 0, Labels: t.labels,
-		Language: in.Language, Code: *in.Code, Stdin: in.Stdin, Args: in.Args,
-		Limits: jobs.Limits{
-			TimeoutMS: in.TimeoutMS, MemoryMB: in.MemoryMB, DiskMB: in.DiskMB,
-			OutputBytes: min(keptBytes, policy.Ceilings.OutputBytes),
-		},
+	job := &jobs.Job{Language: cmp.Or(in.Language, jobs.DefaultLanguage), Code: *in.Code, Stdin: in.Stdin, Args: in.Args}
+	job.Cell = slices.Contains(cellLanguages(policy), job.Language)
+	return t.run(ctx, call, policy, job, in.callLimits, job.Cell || job.Language == shellLanguage)
+}
+
+func (t *tools) runShell(ctx context.Context, call *sdk.CallToolRequest, in shellInput) (*sdk.CallToolResult, error) {
+	if in.Command == nil {
+		return nil, jobs.Invalid("command", "is required")
 	}
+	policy, err := t.Client.Policy(ctx, t.Policy, "")
+	if err != nil {
+		return nil, err
+	}
+	return t.run(ctx, call, policy, &jobs.Job{Language: shellLanguage, Code: *in.Command}, in.callLimits, true)
+}
+
+// run runs a program on the session's files: with live in its sandbox, if it can have one.
+func (t *tools) run(ctx context.Context, call *sdk.CallToolRequest, policy *api.Policy, job *jobs.Job, asked callLimits, live bool) (*sdk.CallToolResult, error) {
+	job.ID, job.Session, job.Policy, job.Labels = jobs.NewID(), t.Session, t.Policy, t.labels
+	job.Workspace = policy.WorkspaceBytes > 0
+	job.Limits = jobs.Limits{TimeoutMS: asked.TimeoutMS, OutputBytes: min(keptBytes, policy.Ceilings.OutputBytes)}
+	var notice string
+	if live && keepsState(policy) {
+		var err error
+		if job.Sandbox, notice, err = t.sandbox(ctx, policy, asked); err != nil {
+			return nil, err
+		}
+	}
+	if job.Sandbox == "" {
+		job.Cell, job.Limits.MemoryMB, job.Limits.DiskMB = false, asked.MemoryMB, asked.DiskMB
+	}
+	answer, err := t.submit(ctx, call, job)
+	if err != nil {
+		answer = failure(explain(err))
+	}
+	if notice != "" { // after the headline
+		text := &answer.Content[0].(*sdk.TextContent).Text
+		*text = strings.Join(slices.Insert(strings.SplitN(*text, "\n", 2), 1, notice), "\n")
+	}
+	return answer, nil
+}
+
+func (t *tools) submit(ctx context.Context, call *sdk.CallToolRequest, job *jobs.Job) (*sdk.CallToolResult, error) {
 	// A submission that is cut short could be stored after its cancellation had found nothing.
 	whole, done := context.WithTimeout(context.WithoutCancel(ctx), 3*Patience)
 	defer done()
@@ -111,7 +161,7 @@ func (t *tools) cancel(ctx context.Context, _ *sdk.CallToolRequest, in jobInput)
 // the model must not.
 func (t *tools) sessionJob(ctx context.Context, id string) (*jobs.Result, error) {
 	result, err := t.Client.Get(ctx, id)
-	if notFound(err) || err == nil && result.Session != t.Session {
+	if hasStatus(err, http.StatusNotFound) || err == nil && result.Session != t.Session {
 		return nil, jobs.Invalid("id", "this session has no such job")
 	}
 	return result, err

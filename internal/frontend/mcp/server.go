@@ -41,6 +41,10 @@ type Client interface {
 	Jobs(ctx context.Context, filter client.Filter) iter.Seq2[api.JobSummary, error]
 	File(ctx context.Context, id string, file jobs.ResultFile) ([]byte, error)
 
+	CreateSandbox(ctx context.Context, spec api.NewSandbox) (*api.Sandbox, error)
+	Sandboxes(ctx context.Context, filter client.SandboxFilter) iter.Seq2[api.Sandbox, error]
+	EndSandbox(ctx context.Context, id string) (*api.Sandbox, error)
+
 	Workspace(ctx context.Context, session string) (*api.Workspace, error)
 	GetFileRange(ctx context.Context, session, path string, offset, length int64) ([]byte, error)
 	PutFile(ctx context.Context, session, path string, content []byte, options client.PutOptions) (*api.Workspace, error)
@@ -55,6 +59,8 @@ type Config struct {
 	Policy string
 	// Unattended says that nobody can approve a held job.
 	Unattended bool
+	// Disposable says that nobody will come back to the session, so that its sandbox ends with the connection.
+	Disposable bool
 }
 
 // NewSession returns the name of a session for one connection.
@@ -66,6 +72,9 @@ func Serve(ctx context.Context, cfg Config, in io.ReadCloser, out io.Writer) err
 	cfg.Session = cmp.Or(cfg.Session, NewSession())
 	t := &tools{Config: cfg, alive: ctx}
 	err := t.server(nil).Run(ctx, newStdio(in, sanitize.JSONWriter{To: out}))
+	if cfg.Disposable {
+		t.endSandbox(ctx)
+	}
 	if ctx.Err() != nil || errors.Is(err, io.EOF) {
 		return nil //nolint:nilerr // both are how a host says goodbye
 	}
@@ -91,8 +100,8 @@ func (t *tools) server(versions []string) *sdk.Server {
 		SupportedProtocolVersions: versions,
 	})
 	for name, handle := range map[string]handler{
-		runCode: withInput(t.run), waitForJob: withInput(t.wait), cancelJob: withInput(t.cancel),
-		readFile: withInput(t.read), writeFile: withInput(t.write), listFiles: withInput(t.list),
+		runCode: withInput(t.runCode), runShell: withInput(t.runShell), waitForJob: withInput(t.wait), cancelJob: withInput(t.cancel),
+		readFile: withInput(t.read), writeFile: withInput(t.write), editFile: withInput(t.edit), listFiles: withInput(t.list),
 	} {
 		server.AddTool(&sdk.Tool{Name: name, InputSchema: object(nil)}, t.toolHandler(handle))
 	}

@@ -108,6 +108,7 @@ func (s *server) routes() []route {
 		on("GET /v1/sessions/{id}/files/{path...}", "getFile", "Download a session's file", s.getFile, snapshot),
 		on("PUT /v1/sessions/{id}/files/{path...}", "putFile", "Upload a file to a session", s.putFile,
 			parameter{"policy", "Whose guardrails and quota apply; that of the session's latest job when left out."},
+			parameter{"replaces", "The SHA-256, in hex, that the file must have now. With any other it is a 409."},
 			parameter{"mode", "Permissions in octal. When left out, those of the file that it replaces, or 0644."}).withBody(rawBody{}),
 		on("DELETE /v1/sessions/{id}/files/{path...}", "deleteFile", "Remove a session's file, link or folder", s.deleteFile),
 		on("GET /v1/audit/keys", "listAuditKeys", "List the keys that sign audit events", s.listAuditKeys),

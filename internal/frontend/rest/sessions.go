@@ -87,7 +87,7 @@ func (s *server) putFile(c *call) (*api.Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	upload := service.Upload{Path: c.PathValue("path"), Mode: mode, Policy: c.query("policy"), Body: c}
+	upload := service.Upload{Path: c.PathValue("path"), Mode: mode, Policy: c.query("policy"), Replaces: c.query("replaces"), Body: c}
 	return s.service.PutFile(c.Context(), c.caller, c.id(), upload)
 }
 

@@ -170,12 +170,20 @@ func extend(w *blobs.Workspace, until time.Time) {
 // Put writes a file, with the folders that lead to it, as the workspace's latest edit. It
 // replaces a file or a link, and with a zero mode keeps a file's permissions.
 func (s Session) Put(ctx context.Context, file File, limits audit.WorkspaceLimits) (State, error) {
+	return s.Replace(ctx, file, "", limits)
+}
+
+// Replace is Put, but unless digest is empty it refuses if the file that is there has another.
+func (s Session) Replace(ctx context.Context, file File, digest string, limits audit.WorkspaceLimits) (State, error) {
 	s = s.holding()
 	defer s.hold.Release(ctx)
 	var written []Entry
 	return s.change(ctx, limits, func(current Snapshot) (Snapshot, error) {
 		if err := current.admits(file.Path); err != nil {
 			return Snapshot{}, err
+		}
+		if digest != "" && find(current.Entries, file.Path).Digest != digest {
+			return Snapshot{}, ConflictError(fmt.Sprintf("%q has changed, or is gone", file.Path))
 		}
 		_, size := file.open()
 		entry := Entry{Path: file.Path, Mode: cmp.Or(file.Mode, 0o644), Size: size, ModTime: editTime(current.Entries)}
