@@ -129,7 +129,7 @@ func (s *Service) resolveWithFixtures(ctx context.Context, c Caller, job *jobs.J
 	if err != nil {
 		return nil, err
 	}
-	if fixtures != nil {
+	if fixtures != nil && !job.Wake { // the first step brings their files
 		job = fixtures.Apply(job)
 		if err := job.Validate(); err != nil {
 			return nil, withFixtures(err)
