@@ -18,7 +18,7 @@ const (
 	e2bKey, strangerKey = "e2b_0123456789abcdef", "e2b_fedcba9876543210"
 	e2bConfig           = `
 policies:
-  default: {block: [forbidden], quota: {sandboxes: 2}, mocks: [{host: tool.example, body: mocked}]}
+  default: {block: [forbidden], quota: {sandboxes: 2}, mocks: [{host: tool.example, sequence: [{body: mocked}]}]}
 tenants:
   lab: {tokens: [{name: agent, token: ` + e2bKey + `}]}
   other: {tokens: [{name: agent, token: ` + strangerKey + `}]}
