@@ -169,7 +169,7 @@ func (s liveServer) opensPorts(t *testing.T) {
 	s.call(t, "GET", "/v1/sandboxes/"+b.id+"/ports", "", &ports)
 	s.call(t, "GET", "/v1/sandboxes/"+other.id+"/ports", "", &others)
 	send := func(port, token string, ownHost bool, more http.Header) *http.Response {
-		request := must.Get(http.NewRequestWithContext(t.Context(), "GET", s.url+"/console/", nil))
+		request := must.Get(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+"/console/", nil))
 		request.Header = more
 		request.Header.Set("E2B-Traffic-Access-Token", token)
 		request.Header.Set("X-Access-Token", token)

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,9 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/policy"
 )
+
+// pieceBytes is how much of an upload goes to its worker at a time. Each piece takes a round trip.
+const pieceBytes = 128 << 10
 
 // workerStream is a stream to a worker whose errors are in words for the caller. Until it is
 // closed, it has a place among the callers that wait.
@@ -49,8 +53,12 @@ func (w *workerStream) receive(into any) error {
 
 // send writes all of content, and reads the worker's last value into last.
 func (w *workerStream) send(content io.Reader, last any) error {
-	if _, err := w.stream.ReadFrom(content); err != nil {
-		return w.explain(err)
+	pieces := bufio.NewWriterSize(w, pieceBytes)
+	if _, err := pieces.ReadFrom(content); err != nil {
+		return err
+	}
+	if err := pieces.Flush(); err != nil {
+		return err
 	}
 	if err := w.stream.CloseWrite(); err != nil {
 		return w.explain(err)

@@ -59,6 +59,9 @@ func (s *Service) AuthenticateSandbox(ctx context.Context, creds Credentials, id
 	tenant, _ := tokenEncoding.DecodeString(parts[0]) // one that is malformed matches no token
 	name, _ := tokenEncoding.DecodeString(parts[1])
 	rules := s.rules.Load()
+	if _, known := rules.Tenants[string(tenant)]; !known && string(tenant) != config.OpenTenant {
+		return Caller{}, nil, errSandboxToken
+	}
 	box, err := s.Sandbox(ctx, Caller{tenant: string(tenant), rules: rules}, id)
 	if errors.Is(err, sandboxes.ErrNoSandbox) {
 		return Caller{}, nil, errSandboxToken

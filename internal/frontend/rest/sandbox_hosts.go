@@ -48,6 +48,7 @@ func (c *call) paced(handler http.Handler) http.Handler {
 		r = r.WithContext(c.traced())
 		r.Body = io.NopCloser(c.pacedBody())
 		handler.ServeHTTP(pacedWriter{w}, r)
+		_ = writeBy(w, service.TransferDeadline(0), nothing) // allows time for the end of the body, which the server writes
 	})
 }
 

@@ -107,11 +107,6 @@ func (s *Stream) Write(p []byte) (int, error) {
 	return written, nil
 }
 
-// ReadFrom writes all of r, in larger pieces than [io.Copy] would.
-func (s *Stream) ReadFrom(r io.Reader) (int64, error) {
-	return io.CopyBuffer(struct{ io.Writer }{s}, struct{ io.Reader }{r}, make([]byte, windowSize))
-}
-
 // CloseWrite gives the handler [io.EOF]. Nothing else does, so it can tell a whole input from a part.
 func (s *Stream) CloseWrite() error {
 	_, err := s.ask(request{Op: opEOF})
