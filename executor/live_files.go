@@ -27,12 +27,20 @@ var ErrUnknownUser = errors.New("the sandbox has no such user")
 // the workspace. What the sandbox's kernel refuses is a [*fs.PathError] around a [syscall.Errno].
 // A call's context also bounds the stream that it returns.
 type LiveFiles struct {
-	live *Live
-	user string
+	live      *Live
+	user      string
+	unchecked bool
 }
 
 // Files takes a user as a job does.
-func (l *Live) Files(user string) LiveFiles { return LiveFiles{l, user} }
+func (l *Live) Files(user string) LiveFiles { return LiveFiles{live: l, user: user} }
+
+// Unchecked returns the same files, of which no permission holds the user back. What is made is
+// still the user's.
+func (f LiveFiles) Unchecked() LiveFiles {
+	f.unchecked = true
+	return f
+}
 
 // Stat describes a file, a folder, or a link itself.
 func (f LiveFiles) Stat(ctx context.Context, name string) (jobs.Entry, error) {
@@ -174,7 +182,7 @@ type fileCall struct {
 }
 
 func (f LiveFiles) open(ctx context.Context, verb string, request livewire.FileRequest) (c fileCall, err error) {
-	request.User, request.Path = f.user, absolute(request.Path)
+	request.User, request.Unchecked, request.Path = f.user, f.unchecked, absolute(request.Path)
 	c = fileCall{verb: verb, path: request.Path, user: f.user}
 	if max(len(request.Path), len(request.To)) > maxLivePath {
 		return c, c.refusal(&livewire.Failure{Errno: syscall.ENAMETOOLONG})

@@ -114,8 +114,9 @@ async function files(box) {
   assert.equal(await box.files.exists("work"), false);
 
   await assert.rejects(box.files.read("work/a.txt"), NotFoundError);
-  await assert.rejects(box.files.write("/etc/mine", "x"), /permission denied/);
-  await box.files.write("/etc/mine", "x", { user: "root" });
+  await box.files.write("/app/mine", "x");
+  await box.files.write("/app/roots", "x", { user: "root" });
+  await prints(box, "stat -c %U /app /app/*", "user\nuser\nroot\n");
   await assert.rejects(box.files.write("script", "forbidden"), /blocks/);
 }
 

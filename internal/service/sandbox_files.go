@@ -30,6 +30,8 @@ type SandboxPath struct {
 	Sandbox string
 	User    string // [jobs.DefaultUser] if it is empty
 	Path    string // a relative one starts at [jobs.Workspace]
+	// Unchecked gives the user root's rights, which any caller can have. What is made is still the user's.
+	Unchecked bool
 }
 
 // Arriving is content of any size that has yet to be received. It is either read as a stream, or
@@ -41,7 +43,7 @@ type Arriving interface {
 
 func (at SandboxPath) access() (sandboxes.Access, error) {
 	clean, err := cleanSandboxPath("path", at.Path)
-	return sandboxes.Access{User: at.User, Path: clean}, cmp.Or(err, jobs.ValidateName("user", cmp.Or(at.User, jobs.DefaultUser)))
+	return sandboxes.Access{User: at.User, Unchecked: at.Unchecked, Path: clean}, cmp.Or(err, jobs.ValidateName("user", cmp.Or(at.User, jobs.DefaultUser)))
 }
 
 func cleanSandboxPath(field, given string) (string, error) {

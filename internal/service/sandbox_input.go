@@ -57,6 +57,11 @@ func (s *Service) SendInput(ctx context.Context, c Caller, id string, input []by
 	})
 }
 
+// AwaitProgram returns once a job's program has started. It is a [Conflict] if the job has ended.
+func (s *Service) AwaitProgram(ctx context.Context, c Caller, id string) error {
+	return s.SendInput(ctx, c, id, nil, false)
+}
+
 // screenInput reads input together with all that came before it, so that sending a text in parts
 // hides nothing.
 func screenInput(ctx context.Context, guard policy.Guard, before sandboxes.Typed, input []byte) error {

@@ -76,7 +76,11 @@ func (a *sandboxAccess) serveVisit(mux *relay.Mux, verb string, handle func(cont
 			return err
 		}
 		defer done()
-		err = refusal(handle(ctx, &visit{Access: in, box: box, files: box.live.Files(in.User), caller: caller}))
+		v := &visit{Access: in, box: box, files: box.live.Files(in.User), caller: caller}
+		if in.Unchecked {
+			v.files = v.files.Unchecked()
+		}
+		err = refusal(handle(ctx, v))
 		if err != nil && relay.KindOf(err) == "" && ctx.Err() == nil && box.life.Err() == nil {
 			a.host.cfg.Logger.WarnContext(ctx, "cannot reach into a sandbox", "tenant", in.Key.Tenant, "sandbox", in.Key.ID, "verb", verb, "error", err)
 		}

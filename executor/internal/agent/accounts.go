@@ -34,6 +34,7 @@ var errUnknownUser = errors.New("the sandbox has no user")
 
 // account is a user of the sandbox.
 type account struct {
+	unchecked bool // see [livewire.FileRequest]
 	syscall.Credential
 	name, home, shell string
 }
@@ -173,7 +174,23 @@ func (a *account) do(work func() error) error {
 	if err := errors.Join(unix.Setgroups(groups), setEffective(unix.SYS_SETRESGID, a.Gid), setEffective(unix.SYS_SETRESUID, a.Uid)); err != nil {
 		return fmt.Errorf("act as %s: %w", a.name, err)
 	}
+	if a.unchecked {
+		if err := overridePermissions(); err != nil {
+			return fmt.Errorf("pass over the permissions of %s: %w", a.name, err)
+		}
+	}
 	return work()
+}
+
+// overridePermissions gives the thread back two of the capabilities that it lost with its effective user.
+func overridePermissions() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	sets[0].Effective |= 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER
+	return unix.Capset(&header, &sets[0])
 }
 
 func setEffective(call uintptr, id uint32) error {

@@ -30,6 +30,7 @@ func serveFiles(stream *mux.Stream, verb string, request livewire.FileRequest) e
 	if err != nil {
 		return err
 	}
+	user.unchecked = request.Unchecked
 	c := fileCall{request, stream, user, readTable(passwdFile), readTable(groupFile)}
 	switch name := request.Path; verb {
 	case livewire.VerbStat:

@@ -132,6 +132,8 @@ type Collect struct {
 type FileRequest struct {
 	User string
 	Path string
+	// Unchecked passes over the permissions of files. What is made is still the user's.
+	Unchecked bool `json:",omitempty"`
 	// Each of these is for one verb.
 	To        string      `json:",omitempty"`
 	Target    string      `json:",omitempty"`

@@ -162,6 +162,9 @@ func unsupported(what string) handler {
 
 // errNotRunning has the status by which the SDKs know that a sandbox is gone.
 func errNotRunning(box *api.Sandbox) error {
+	if box.State == jobs.SandboxEnded {
+		return problem.New(http.StatusBadGateway, "the sandbox was killed or reached its end of life: %s", box.Reason)
+	}
 	return problem.New(http.StatusBadGateway, "the sandbox is %s: %s", box.State, box.Reason)
 }
 
@@ -209,6 +212,7 @@ func (v *visit) resolve(name string) string {
 	}
 }
 
+// at returns a path as E2B reaches it: whatever its permissions, and as the user's if it is new.
 func (v *visit) at(name string) service.SandboxPath {
-	return service.SandboxPath{Sandbox: v.box.ID, User: v.user, Path: v.resolve(name)}
+	return service.SandboxPath{Sandbox: v.box.ID, User: v.user, Path: v.resolve(name), Unchecked: true}
 }

@@ -19,9 +19,8 @@ import (
 const (
 	// keepAliveEvery is well under the minute after which proxies drop a silent answer.
 	keepAliveEvery = 15 * time.Second
-	// withEntries follows the id of a watch whose changes come with their entries, and precedes
-	// the user who reads those.
-	withEntries = "+"
+	// withEntries follows the id of a watch whose changes come with their entries.
+	withEntries = "+entries"
 )
 
 var (
@@ -126,7 +125,7 @@ func (v *visit) createWatcher(ctx context.Context, in *envd.WatchRequest) (*envd
 		return nil, err
 	}
 	if in.GetIncludeEntry() {
-		watch.ID += withEntries + v.user
+		watch.ID += withEntries
 	}
 	return &envd.Watcher{WatcherId: watch.ID}, nil
 }
@@ -137,12 +136,12 @@ func (v *visit) getWatcherEvents(ctx context.Context, in *envd.Watcher) (*envd.C
 }
 
 func (v *visit) removeWatcher(ctx context.Context, in *envd.Watcher) (*emptypb.Empty, error) {
-	id, _, _ := strings.Cut(in.GetWatcherId(), withEntries)
+	id := strings.TrimSuffix(in.GetWatcherId(), withEntries)
 	return new(emptypb.Empty), v.service.EndSandboxWatch(ctx, v.caller, v.box.ID, id)
 }
 
 func (v *visit) changes(ctx context.Context, watcher *envd.Watcher, wait time.Duration) ([]*envd.Change, error) {
-	id, user, stat := strings.Cut(watcher.GetWatcherId(), withEntries)
+	id, stat := strings.CutSuffix(watcher.GetWatcherId(), withEntries)
 	seen, err := v.service.SandboxChanges(ctx, v.caller, v.box.ID, id, wait)
 	if err != nil {
 		return nil, err
@@ -152,8 +151,7 @@ func (v *visit) changes(ctx context.Context, watcher *envd.Watcher, wait time.Du
 		name := strings.TrimPrefix(strings.TrimPrefix(change.Path, seen.Folder), "/")
 		changes[i] = &envd.Change{Name: text(name), Type: eventTypes[change.Op]}
 		if stat && change.Op != jobs.FileRemoved && change.Op != jobs.FileRenamed {
-			at := service.SandboxPath{Sandbox: v.box.ID, User: user, Path: change.Path}
-			if entries, err := v.service.SandboxEntries(ctx, v.caller, at, 0); err == nil { // it may be gone again
+			if entries, err := v.service.SandboxEntries(ctx, v.caller, v.at(change.Path), 0); err == nil { // it may be gone again
 				changes[i].Entry = entryOf(entries[0])
 			}
 		}

@@ -29,10 +29,8 @@ import (
 // So any dispatcher finds the one from the other.
 const (
 	// minPID is above every pid of Linux, so that `kill` in the sandbox hits no other process with one.
-	minPID = 1 << 23
-	// processLabel marks the jobs that are a sandbox's processes.
-	processLabel = ownPrefix + "sandbox"
-	pidTries     = 3
+	minPID   = 1 << 23
+	pidTries = 3
 
 	shell = "/bin/bash"
 )
@@ -95,7 +93,7 @@ func (v *visit) startProcess(ctx context.Context, in *envd.StartRequest, send fu
 		return jobs.Invalid("process.cmd", "is empty")
 	}
 	job := v.newStep(ctx, "bash", script(command), command.GetCwd(), command.GetEnvs())
-	job.Labels, job.Interactive = map[string]string{processLabel: v.box.ID}, !isFalse(in.Stdin)
+	job.Interactive = !isFalse(in.Stdin)
 	// Its nanoseconds also keep two runs of one command that draw the same pid from being taken for one job.
 	job.Deadline = time.Now().Add(job.Limits.Timeout())
 	if in.GetPty() != nil {
@@ -112,6 +110,7 @@ func (v *visit) startProcess(ctx context.Context, in *envd.StartRequest, send fu
 	if err != nil {
 		return err
 	}
+	p.awaitProgram = func() { _ = v.service.AwaitProgram(ctx, v.caller, job.ID) } // its feed says why it has none
 	err = v.attach(ctx, p)
 	if !p.announced { // nobody knows its pid
 		v.withdraw(ctx, job.ID)
@@ -138,6 +137,8 @@ type process struct {
 	terminal  bool
 	announced bool
 	send      func(*envd.ProcessResponse) error
+	// awaitProgram, if set, holds back the first event, after which a client counts on there being a process.
+	awaitProgram func()
 }
 
 // attach sends all of a process's events.
@@ -158,6 +159,9 @@ func (p *process) pass(event service.Event) error {
 		data = []byte(event.Output.Text)
 	}
 	switch {
+	case event.Progress.Status == jobs.Running && !p.announced && p.awaitProgram != nil:
+		p.awaitProgram()
+		return p.announce()
 	case event.Type == api.EventStatus && event.Progress.Status != jobs.Queued:
 		return p.announce()
 	case event.Type == api.EventStatus:
@@ -205,7 +209,7 @@ func exitOf(result *jobs.Result) *envd.Exit {
 func (v *visit) listProcesses(ctx context.Context, _ *emptypb.Empty) (*envd.ProcessList, error) {
 	pids := map[uint32]bool{}
 	for _, status := range []jobs.Status{jobs.Held, jobs.Queued, jobs.Running} { // in the order that a job has them
-		filter := service.JobFilter{Session: v.box.Session, Status: status, Labels: []string{processLabel + "=" + v.box.ID}}
+		filter := service.JobFilter{Sandbox: v.box.ID, Status: status}
 		list, err := v.service.ListJobs(ctx, v.caller, filter, service.Page{Limit: jobs.MaxSteps})
 		if err != nil {
 			return nil, err

@@ -29,6 +29,7 @@ type Access struct {
 	Actor string
 
 	User      string        `cbor:",omitempty"`
+	Unchecked bool          `cbor:",omitempty"`
 	Path      string        `cbor:",omitempty"`
 	To        string        `cbor:",omitempty"`
 	Mode      fs.FileMode   `cbor:",omitempty"`
