@@ -15,7 +15,7 @@ import unittest
 import httpx
 from inspect_ai import Task, eval as evaluate  # type: ignore[import]
 from inspect_ai.dataset import Sample  # type: ignore[import]
-from inspect_ai.model import ModelOutput, get_model  # type: ignore[import]
+from inspect_ai.model import ModelOutput, ModelUsage, get_model  # type: ignore[import]
 from inspect_ai.solver import generate, use_tools  # type: ignore[import]
 from inspect_ai.tool import bash  # type: ignore[import]
 from inspect_ai.util._sandbox.registry import registry_find_sandboxenv  # type: ignore[import]
@@ -38,7 +38,10 @@ eval(Task([Sample("wait", setup="sleep 200")], sandbox="mayfly"), model="mockllm
 def run(commands: list[str], sample: Any, sandbox: object = "mayfly", **options: object) -> Any:
     """Returns the log of a task in which the mock model runs commands."""
     turns = [ModelOutput.for_tool_call(MODEL, "bash", {"cmd": command}) for command in commands]
-    model = get_model(MODEL, custom_outputs=[*turns, ModelOutput.from_content(MODEL, "done")])
+    turns.append(ModelOutput.from_content(MODEL, "done"))
+    for turn in turns:
+        turn.usage = ModelUsage()  # or the mock downloads a tokenizer to count with
+    model = get_model(MODEL, custom_outputs=turns)
     task = Task([sample], solver=[use_tools(bash(timeout=100)), generate()], sandbox=sandbox)
     return evaluate(task, model=model, **options)[0]
 
@@ -104,7 +107,7 @@ class Provider(unittest.TestCase):
 
     def test_an_image_is_asked_for_by_its_name(self) -> None:
         log = run([], Sample("x"), ("mayfly", "registry.invalid/team/tools:1"))
-        self.assertRegex(log.error.message, r"image: .?\"?registry\.invalid/team/tools:1")
+        self.assertRegex(log.error.message, r'[ "]registry\.invalid/team/tools:1')
 
     def test_what_cannot_be_given_fails_the_task(self) -> None:
         for name, text, cause in [

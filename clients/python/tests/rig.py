@@ -95,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
                 if isinstance(fault, Cut) and fault.after and fault.after in line:
                     return
 
-    do_GET = do_POST = do_PUT = do_DELETE = relay
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
     def begin(self, status: int, headers: dict[str, str]) -> None:
         self.send_response(status)

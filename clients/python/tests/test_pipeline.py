@@ -39,4 +39,4 @@ class Pipeline(Rig):
         self.assertEqual([job for job, _ in past(results[0][1])], ids[1:])
 
         exported = [json.loads(line) for line in b"".join(self.client.export(session)).splitlines()]
-        self.assertLessEqual(set(ids), {line.get("job") for line in exported})
+        self.assertEqual([line["job"]["id"] for line in exported if "job" in line], ids)

@@ -36,7 +36,19 @@ func (a *agent) prepare() (err error) {
 	if err != nil {
 		return fmt.Errorf("add the account %q: %w", jobs.DefaultUser, err)
 	}
-	return errors.Join(os.MkdirAll(jobs.Workspace, 0o755), user.own(jobs.Workspace))
+	return errors.Join(os.MkdirAll(jobs.Workspace, 0o755), user.own(jobs.Workspace), configurePAM())
+}
+
+// configurePAM lets root, and only root, run adduser, chfn and su on a node's own toolchains,
+// which come without the node's /etc. An image that has those programs has its own settings.
+func configurePAM() error {
+	exists := func(name string) bool { return unix.Access(name, unix.F_OK) == nil }
+	if !exists("/usr/bin/chfn") || exists("/etc/pam.d") {
+		return nil
+	}
+	const rules = "auth sufficient pam_rootok.so\nauth required pam_deny.so\npassword required pam_deny.so\n" +
+		"account required pam_permit.so\nsession required pam_permit.so\n"
+	return errors.Join(os.MkdirAll("/etc/skel", 0o755), os.Mkdir("/etc/pam.d", 0o755), overwrite("/etc/pam.d/other", rules))
 }
 
 // denyTracing keeps even root's programs from acting through the agent, whose activity is not

@@ -60,8 +60,8 @@ class MayflySandboxEnvironment(SandboxEnvironment):
     @classmethod
     async def task_init(cls, task_name: str, config: Any) -> None:
         # Inspect takes any text for a file in the task's folder, which is the current one only during this call.
-        if isinstance(config, str) and os.path.isabs(config):
-            cls._images[config] = os.path.relpath(config)
+        if isinstance(config, str):
+            cls._images[os.path.realpath(config)] = os.path.relpath(os.path.realpath(config))
         async with AsyncClient() as client:
             await client.caller()  # a wrong address or token fails once, and not in each sample
 
@@ -178,7 +178,7 @@ class MayflySandboxEnvironment(SandboxEnvironment):
         if is_dockerfile(config):
             raise ValueError(f"Mayfly builds no images: build {config}, push it, and name it in a compose.yaml")
         if not config.endswith((".yaml", ".yml")):
-            return from_image(cls._images.get(config, config))
+            return from_image(cls._images.get(os.path.realpath(config), config))
         variables = dict(os.environ)
         for name, value in metadata.items():
             variables["SAMPLE_METADATA_" + name.replace(" ", "_").upper()] = str(value)
