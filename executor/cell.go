@@ -70,11 +70,7 @@ func (r *cellReport) add(chunk []byte, limits jobs.Limits) error {
 
 // recordCell adds the cell's report to its result. It passes over lines that an interrupt has cut short.
 func (s *liveStep) recordCell(out Outcome) {
-	result, room, displays := s.result, s.job.Limits.CollectBytes, 0
-	omit := func(size int64) {
-		why := fmt.Sprintf("a cell keeps %d displays, of %d bytes together (limits.collect_bytes)", jobs.MaxDisplays, s.job.Limits.CollectBytes)
-		result.FilesOmitted = append(result.FilesOmitted, jobs.Omission{Path: fmt.Sprintf("display %d", displays), Size: size, Reason: why})
-	}
+	result, room := s.result, s.job.Limits.CollectBytes
 	for line := range bytes.Lines(s.cell.lines) {
 		kind, body, _ := bytes.Cut(line, []byte(" "))
 		switch string(kind) {
@@ -87,21 +83,32 @@ func (s *liveStep) recordCell(out Outcome) {
 				result.Exception = &jobs.Exception{Name: cellText(e.Name), Message: cellText(e.Message), Traceback: cellText(e.Traceback)}
 			}
 		case livewire.ReplyDisplay:
-			if display, ok := decoded[jobs.Display](body); ok && len(display) <= maxDisplayForms && len(result.Displays) < jobs.MaxDisplays && int64(len(body)) <= room {
-				result.Displays, room, displays = append(result.Displays, display), room-int64(len(body)), displays+1
+			if int64(len(body)) > room || len(result.Displays) == jobs.MaxDisplays {
+				s.omitDisplay(int64(len(body)))
+			} else if display, ok := decoded[jobs.Display](body); ok && len(display) <= maxDisplayForms {
+				result.Displays, room = append(result.Displays, display), room-int64(len(body))
 			}
 		case livewire.ReplyOmitted:
-			if size, ok := decoded[int64](body); ok && len(result.FilesOmitted) < jobs.MaxDisplays {
-				displays++
-				omit(max(size, 0))
-			}
+			size, _ := decoded[int64](body)
+			s.omitDisplay(max(size, 0))
 		}
 	}
 	if result.Exception != nil && !out.Stderr.Truncated {
 		stderr := Output{Bytes: slices.Concat(out.Stderr.Bytes, []byte(result.Exception.Traceback))}
 		result.SetStderr(stderr.first(s.job.Limits.OutputBytes))
 	}
-	result.Reason = strings.Join(slices.DeleteFunc(append([]string{result.Reason}, s.cell.notes(out)...), func(part string) bool { return part == "" }), "; ")
+	for _, note := range s.cell.notes(out) {
+		result.Reason = strings.TrimPrefix(result.Reason+"; "+note, "; ")
+	}
+}
+
+func (s *liveStep) omitDisplay(size int64) {
+	if r := s.result; len(r.FilesOmitted) < jobs.MaxDisplays {
+		r.FilesOmitted = append(r.FilesOmitted, jobs.Omission{
+			Path: fmt.Sprintf("display %d", len(r.Displays)+len(r.FilesOmitted)+1), Size: size,
+			Reason: fmt.Sprintf("a cell keeps %d displays, of %d bytes together (limits.collect_bytes)", jobs.MaxDisplays, s.job.Limits.CollectBytes),
+		})
+	}
 }
 
 // maxDisplayForms bounds the media types of one display.

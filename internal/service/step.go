@@ -62,7 +62,7 @@ func applyPolicy(rules policy.Policy, job *jobs.Job, box *sandboxes.Sandbox) (jo
 func (s *Service) resolveLive(rules policy.Policy, resolved *jobs.Job, box *sandboxes.Sandbox, request *audit.Request) (err error) {
 	request.Live, request.Cell, request.User = resolved.NeedsLive(), resolved.Cell, resolved.User
 	if box != nil {
-		request.Step = &audit.SandboxStep{Sandbox: box.ID, Rollbacks: box.Rollbacks, Wake: resolved.Wake}
+		request.Step = &audit.SandboxStep{Sandbox: box.ID, Rollbacks: box.Rollbacks, Wake: resolved.Wake, Context: resolved.Context}
 	}
 	if resolved.Wake {
 		request.Language, request.MaxAttempts = "", jobs.DefaultMaxAttempts

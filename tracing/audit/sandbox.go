@@ -71,6 +71,7 @@ type SandboxStep struct {
 	Sandbox   string `json:"sandbox"`
 	Rollbacks int    `json:"rollbacks,omitzero" required:"false" doc:"The sandbox's, when the job was accepted. It does not run after another."`
 	Wake      bool   `json:"wake,omitzero" required:"false" doc:"Whether the job only starts or resumes the sandbox."`
+	Context   string `json:"context,omitempty" doc:"That of a cell."`
 }
 
 // brokenInSandbox is [verifier.broken] for an event of a sandbox's trail.

@@ -83,10 +83,8 @@ type interpreter struct {
 	stdin    *os.File // the agent's own reading end; each cell opens a writing one
 	requests *os.File
 	replies  *bufio.Reader
-
-	// These are what the latest cell was given. What its code has changed lasts until they do.
+	// env is what the latest cell was given. What its code has changed lasts until that does.
 	env map[string]string
-	dir string
 }
 
 // startInterpreter starts one in a step's group.
@@ -126,7 +124,7 @@ func (a *agent) startInterpreter(s *step, run livewire.Run) (_ *interpreter, err
 	}
 	i := &interpreter{
 		stdin: ours[0], outputs: []*output{{file: ours[1], kind: livewire.KindStdout}, {file: ours[2], kind: livewire.KindStderr}},
-		requests: ours[3], replies: bufio.NewReader(ours[4]), env: run.Env, dir: run.Dir,
+		requests: ours[3], replies: bufio.NewReader(ours[4]), env: run.Env,
 	}
 	if i.process, err = a.spawn(run, s.user, s.group, theirs); err != nil {
 		return nil, err
@@ -185,9 +183,9 @@ func (i *interpreter) attach(stream io.ReadWriter, run livewire.Run) (detach fun
 	}, nil
 }
 
-// request sends a cell, with what differs from the last one's surroundings.
+// request sends a cell, with the variables that differ from the last one's.
 func (i *interpreter) request(run livewire.Run) {
-	env, cwd := map[string]any{}, ""
+	env := map[string]any{}
 	for name := range i.env {
 		env[name] = nil
 	}
@@ -197,11 +195,8 @@ func (i *interpreter) request(run livewire.Run) {
 			delete(env, name)
 		}
 	}
-	if run.Dir != i.dir {
-		cwd = run.Dir
-	}
-	i.env, i.dir = run.Env, run.Dir
-	i.send(map[string]any{"code": run.Cell.Code, "args": append([]string{}, run.Cell.Args...), "env": env, "cwd": cwd})
+	i.env = run.Env
+	i.send(map[string]any{"code": run.Cell.Code, "args": append([]string{}, run.Cell.Args...), "env": env, "cwd": run.Dir})
 }
 
 // send does not wait, since an interpreter that is stopped reads nothing. One that does not

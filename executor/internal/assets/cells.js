@@ -50,6 +50,7 @@ const session = new inspector.Session();
 const post = util.promisify(session.post).bind(session);
 const worker = new Worker(`(${relay})()`, { eval: true, execArgv: [] });
 let current; // the cell that runs
+let givenFolder; // the latest cell's
 
 function reply(cell, replies) {
   if (cell) worker.postMessage({ number: cell.number, replies });
@@ -149,7 +150,8 @@ function enter(cell) {
   const stdin = () => (cell.stdin ??= fs.createReadStream(null, { fd: 0, autoClose: false }));
   Object.defineProperty(process, "stdin", { configurable: true, enumerable: true, get: stdin });
   if (process.env.NODE_USE_ENV_PROXY) require("http").setGlobalProxyFromEnv?.(); // each cell has a proxy of its own
-  if (cell.cwd) process.chdir(cell.cwd);
+  if (cell.cwd !== givenFolder) process.chdir(cell.cwd);
+  givenFolder = cell.cwd;
   globalThis.require = Module.createRequire(path.resolve("cell"));
 }
 

@@ -34,6 +34,7 @@ RICH_FORMS = {
 CO_COROUTINE = 0x80
 TEXT_BYTES = 64_000  # with the note of what is left out, within jobs.MaxCellTextBytes
 
+given_folder = ""  # the latest cell's
 replying = threading.RLock()
 plots: Dict[str, Any] = {"__name__": "plots", "__file__": OWN_FILE}  # the globals of the plot hook
 
@@ -198,6 +199,7 @@ def open_shell() -> Callable[[str], None]:
 
 def enter(cell: Dict[str, Any]) -> None:
     """Gives the interpreter a cell's variables, arguments, input and folder."""
+    global given_folder
     for name, value in cell["env"].items():
         if value is None:
             os.environ.pop(name, None)
@@ -207,8 +209,9 @@ def enter(cell: Dict[str, Any]) -> None:
     sys.stdin = open(0, encoding="utf-8", closefd=False)
     importlib.invalidate_caches()  # a step may have installed something
     forget_proxies()
-    if cell["cwd"]:
+    if cell["cwd"] != given_folder:
         os.chdir(cell["cwd"])
+        given_folder = cell["cwd"]
 
 
 def forget_proxies() -> None:

@@ -2,7 +2,7 @@ package livewire
 
 // An interpreter reads its own source from descriptor 5, and then a line of JSON from
 // descriptor 3 for each cell: {"code", "args", "env", "cwd"}. Its env has the variables to
-// set, and null for those to remove, and an empty cwd leaves it where it is. A line that says
+// set, and null for those to remove, and it moves only if cwd is not the last cell's. A line that says
 // "interrupt" comes with each SIGINT. It answers on descriptor 4, in lines of a word and JSON.
 const (
 	ReplyStarted   = "started"   // it can now be interrupted

@@ -44,6 +44,8 @@ type Job struct {
 	// Ordered is set if the job runs only once the earlier ordered jobs of its session
 	// have finished.
 	Ordered bool
+	// Interpreter, if set, makes that those of one interpreter in its sandbox instead.
+	Interpreter string
 
 	// Parked is set while the job may not run. It then has no turn, and counts
 	// against no cap and no lane.

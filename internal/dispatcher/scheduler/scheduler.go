@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -26,6 +27,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/store/membership"
 	"github.com/mayfly-fleet/mayfly/internal/store/sandboxes"
 	"github.com/mayfly-fleet/mayfly/internal/wait"
+	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -228,6 +230,9 @@ func (s *Scheduler) add(record *joblog.Record) {
 			Tenant: record.Tenant, Session: record.Session, Sandbox: sandbox, Priority: request.Priority, Need: membership.NeedOf(request),
 			SessionCap: request.Quota.Concurrent, TenantCap: request.TenantQuota.Concurrent,
 		}),
+	}
+	if request.Cell && request.Step != nil && !job.Ordered {
+		job.Ordered, job.Interpreter = true, fmt.Sprintf("%q %q %q", request.Language, cmp.Or(request.User, jobs.DefaultUser), request.Step.Context)
 	}
 	switch {
 	case request.Guard.Blocks():

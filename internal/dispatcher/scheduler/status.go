@@ -29,7 +29,11 @@ func (s *Scheduler) BlockedBy(origin uint64) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if job := s.backlog.Get(origin); job != nil && s.backlog.Awaited(job) != nil {
-		return "it waits for job " + s.backlog.Awaited(job).ID + ", which is before it in line for the session's workspace"
+		what := "the session's workspace"
+		if job.Interpreter != "" {
+			what = "its interpreter"
+		}
+		return "it waits for job " + s.backlog.Awaited(job).ID + ", which is before it in line for " + what
 	}
 	return ""
 }
@@ -39,7 +43,7 @@ func (s *Scheduler) BlockedBy(origin uint64) string {
 func (s *Scheduler) FirstInLine(origin uint64) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if job := s.backlog.Get(origin); job != nil && job.Ordered {
+	if job := s.backlog.Get(origin); job != nil && job.Ordered && job.Interpreter == "" {
 		return s.backlog.First(job).ID
 	}
 	return ""

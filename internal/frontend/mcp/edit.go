@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -65,12 +66,22 @@ func (t *tools) tryEdit(ctx context.Context, in editInput) (*sdk.CallToolResult,
 		return nil, jobs.Invalid("old_string", "is in %q more than once; add the lines around it, or set replace_all", file.Path)
 	}
 	options := client.PutOptions{Policy: t.Policy, Replaces: fmt.Sprintf("%x", sha256.Sum256(content))}
-	if _, err := t.Client.PutFile(ctx, t.Session, file.Path, []byte(strings.ReplaceAll(text, old, replacement)), options); err != nil {
-		return nil, err
+	edited := []byte(strings.ReplaceAll(text, old, replacement))
+	if _, err := t.Client.PutFile(ctx, t.Session, file.Path, edited, options); err != nil {
+		// An upload that is repeated after a lost answer conflicts with itself.
+		if !hasStatus(err, http.StatusConflict) || !t.holds(ctx, file.Path, edited) {
+			return nil, err
+		}
 	}
 	line := 1 + strings.Count(text[:first], "\n")
 	if count > 1 {
 		return success(fmt.Sprintf("Edited %s in %d places, the first at line %d.", quoted(file.Path), count, line)), nil
 	}
 	return success(fmt.Sprintf("Edited %s at line %d.", quoted(file.Path), line)), nil
+}
+
+// holds reports whether a file is known to have some content.
+func (t *tools) holds(ctx context.Context, path string, content []byte) bool {
+	now, err := t.Client.GetFileRange(ctx, t.Session, path, 0, maxEditBytes+1)
+	return err == nil && bytes.Equal(now, content)
 }

@@ -63,7 +63,8 @@ func (t *tools) runCode(ctx context.Context, call *sdk.CallToolRequest, in codeI
 	}
 	job := &jobs.Job{Language: cmp.Or(in.Language, jobs.DefaultLanguage), Code: *in.Code, Stdin: in.Stdin, Args: in.Args}
 	job.Cell = slices.Contains(cellLanguages(policy), job.Language)
-	return t.run(ctx, call, policy, job, in.callLimits, job.Cell || job.Language == shellLanguage)
+	isShell := job.Language == shellLanguage && keepsState(policy) && slices.Contains(policy.Sandboxes.Languages, shellLanguage)
+	return t.run(ctx, call, policy, job, in.callLimits, job.Cell || isShell)
 }
 
 func (t *tools) runShell(ctx context.Context, call *sdk.CallToolRequest, in shellInput) (*sdk.CallToolResult, error) {
