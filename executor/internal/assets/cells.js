@@ -173,7 +173,7 @@ async function run(cell) {
     if (value?.[DISPLAY]) show(cell, { ...(await value[DISPLAY]()), "text/plain": text });
     finish(cell, value === undefined ? { done: 0 } : { value: text, done: 0 });
   } catch (error) {
-    const terminated = error?.code === "ERR_INSPECTOR_COMMAND" && /terminated/.test(error.message);
+    const terminated = error?.code === "ERR_INSPECTOR_COMMAND" && /terminated|Internal error/.test(error.message); // by version
     finish(cell, { exception: terminated ? INTERRUPTED : describe(error), done: 1 });
   }
 }

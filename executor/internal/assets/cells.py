@@ -31,7 +31,7 @@ RICH_FORMS = {
     "html": "text/html", "markdown": "text/markdown", "latex": "text/latex", "json": "application/json",
     "svg": "image/svg+xml", "png": "image/png", "jpeg": "image/jpeg",
 }
-CO_COROUTINE = 0x80
+CO_COROUTINE, ALLOW_INCOMPLETE_INPUT = 0x80, 0x4000
 TEXT_BYTES = 64_000  # with the note of what is left out, within jobs.MaxCellTextBytes
 
 given_folder = ""  # the latest cell's
@@ -171,8 +171,8 @@ class IPythonShell:
         shell.display_pub.clear_output = lambda wait=False: None
         shell.display_formatter.active_types = shell.display_formatter.format_types
         shell.display_formatter.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", plots["render"])
-        for name in "exit", "quit":  # IPython's own need a terminal to leave
-            shell.user_ns.pop(name, None)
+        shell.user_ns.update(exit=sys.exit, quit=sys.exit)  # IPython's own need a terminal to leave
+        shell.compile.flags &= ~ALLOW_INCOMPLETE_INPUT  # no more will come, so that is a SyntaxError
         warnings.filterwarnings("ignore", "To exit: use")
         self.shell = shell
         self.errors: List[Optional[BaseException]] = []
@@ -256,7 +256,7 @@ def describe(error: BaseException) -> Dict[str, str]:
     frames = error.__traceback__
     while frames is not None and not frames.tb_frame.f_code.co_filename.startswith(CELL_FILES):
         frames = frames.tb_next
-    report = traceback.TracebackException(type(error), error, frames)  # type: ignore[arg-type,unused-ignore]
+    report = traceback.TracebackException(type(error), error, frames)
     report.stack[:] = [frame for frame in report.stack if frame.filename != OWN_FILE]
     parts = {"name": type(error).__name__, "message": str(report), "traceback": "".join(report.format())}
     return {name: shorten(text) for name, text in parts.items()}
