@@ -34,25 +34,27 @@ The sandbox suite runs whole jobs as serve does, with every quota set, and takes
 its rates from mayfly batch. The control suite measures HTTP, JetStream, Redis and
 audit alone, and needs redis-server on PATH. The eval suite times mayfly eval, on
 the native backend unless --backend names gvisor. The isolation suite measures any
-one kind of sandbox, with no baseline.`,
+one kind of sandbox, with no baseline. The live suite measures live sandboxes
+beside Docker containers.`,
 		Example: `  mayfly bench
   mayfly bench --suite sandbox --runtime runc --jobs 1000 --json
   mayfly bench --suite sandbox --backend native --humaneval HumanEval.jsonl.gz
   mayfly bench --suite sandbox --backend native --run numpy
   mayfly bench --suite sandbox --backend gvisor --run gvisor-shared
   mayfly bench --suite eval --mbxp datasets
-  mayfly bench --suite isolation --runtime runsc --run python`,
+  mayfly bench --suite isolation --runtime runsc --run python
+  mayfly bench --suite live --run fork`,
 		Args: cobra.NoArgs,
 		RunE: action(b.run),
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringSliceVar(&b.config.Suites, "suite", []string{bench.Sandbox, bench.Control}, "`names` of the suites to measure: sandbox, control, eval or isolation")
-	flagvar.Suggest(flags, "suite", bench.Sandbox, bench.Control, bench.Eval, bench.Isolation)
+	flags.StringSliceVar(&b.config.Suites, "suite", []string{bench.Sandbox, bench.Control}, "`names` of the suites to measure: sandbox, control, eval, isolation or live")
+	flagvar.Suggest(flags, "suite", bench.Sandbox, bench.Control, bench.Eval, bench.Isolation, bench.Live)
 	b.config.Run = new(regexp.Regexp)
 	flags.TextVar(b.config.Run, "run", regexp.MustCompile(""), "measure only the scenarios whose name matches this regular `expression`")
-	flags.IntVar(&b.config.Samples, "samples", 0, "jobs timed for latency (default 30, or 200 on native and gvisor)")
-	flags.IntVar(&b.config.Jobs, "jobs", 0, "jobs timed for throughput (default 200, or 4000 on native and gvisor)")
+	flags.IntVar(&b.config.Samples, "samples", 0, "jobs timed for latency (default 30, or 200 on native and gvisor; 20 in the live suite)")
+	flags.IntVar(&b.config.Jobs, "jobs", 0, "jobs timed for throughput (default 200, or 4000 on native and gvisor), or idle live sandboxes (default 500)")
 	flags.IntVar(&b.config.Rounds, "rounds", 0, "turns that Mayfly and a baseline take at those jobs (default 1, or 4 on native and gvisor)")
 	flags.IntVar(&b.config.Parallel, "parallel", 0, "jobs under way at once for throughput (default: as for batch)")
 	flags.BoolVar(&b.config.NoSync, "no-sync", false, "do not sync the sandbox suite's log before each answer, as serve does")

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/gvisor"
@@ -41,7 +42,7 @@ var gauges = map[Metric][]gauge{
 		{"the Pss (private and proportional memory) of the worker and its descendants", processTreeMemory},
 		{"the machine's Slab, KernelStack, PageTables and Percpu", kernelMemory},
 	},
-	CPU: {{"the use of the worker and its descendants", processTreeCPU}},
+	CPU: {{"the use of the worker and its descendants", func() (float64, error) { return processTreeCPU(idleWatch) }}},
 }
 
 // idle measures what each of count further warm Python sandboxes adds. The first is
@@ -110,23 +111,35 @@ func costOfEach(ctx context.Context, backend executor.Backend, lang executor.Lan
 		}
 		time.Sleep(startupGrace)
 		debug.FreeOSMemory()
-		for _, g := range gauges[metric] {
-			reading, err := g.read()
-			if err != nil {
-				return Figure{}, err
-			}
-			readings[i] = append(readings[i], reading)
+		if readings[i], err = readAll(gauges[metric]); err != nil {
+			return Figure{}, err
 		}
 	}
+	return addedByEach(gauges[metric], metric, readings, count), nil
+}
+
+func readAll(gauges []gauge) (readings []float64, err error) {
+	for _, g := range gauges {
+		reading, err := g.read()
+		if err != nil {
+			return nil, err
+		}
+		readings = append(readings, reading)
+	}
+	return readings, nil
+}
+
+// addedByEach shares out the growth between two readings of the gauges over count sandboxes.
+func addedByEach(gauges []gauge, metric Metric, readings [2][]float64, count int) Figure {
 	figure := Figure{Runs: count}
 	var parts []string
-	for i, g := range gauges[metric] {
+	for i, g := range gauges {
 		added := max(0, readings[1][i]-readings[0][i]) / float64(count)
 		figure.Value += added
 		parts = append(parts, fmt.Sprintf("%.2f %s to %s", added, metric, g.name))
 	}
 	figure.Note = "each adds " + strings.Join(parts, ", and ")
-	return figure, nil
+	return figure
 }
 
 // processTree returns this process and its descendants.
@@ -159,19 +172,21 @@ func processTreeMemory() (mib float64, err error) {
 	return mib, err
 }
 
-func processTreeCPU() (percent float64, err error) {
+// processTreeCPU reads each process's own clock, since /proc rounds to ticks.
+func processTreeCPU(watch time.Duration) (percent float64, err error) {
 	family, err := processTree()
-	used := func() (seconds float64) {
+	used := func() (total time.Duration) {
 		for _, p := range family {
-			stat, statErr := p.Stat()
-			seconds += stat.CPUTime()
-			err = cmp.Or(err, statErr)
+			var now unix.Timespec
+			clock := int32(^p.PID<<3 | 2) // as clock_getcpuclockid makes it
+			err = cmp.Or(err, unix.ClockGettime(clock, &now))
+			total += time.Duration(now.Nano())
 		}
-		return seconds
+		return total
 	}
 	before := used()
-	time.Sleep(idleWatch)
-	percent = 100 * (used() - before) / idleWatch.Seconds()
+	time.Sleep(watch)
+	percent = 100 * (used() - before).Seconds() / watch.Seconds()
 	return percent, err
 }
 

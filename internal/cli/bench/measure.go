@@ -35,6 +35,11 @@ type batcher interface {
 	runAll(ctx context.Context, programs []program, parallel int) error
 }
 
+// tidier is a runner that has something to remove after each run, which is not timed.
+type tidier interface {
+	tidy(ctx context.Context) error
+}
+
 // opener readies a runner for one measurement.
 type opener func(context.Context) (runner, error)
 
@@ -64,6 +69,9 @@ func medianLatency(open opener, work workload, runs int, idle time.Duration) mea
 			p, start := work(n), time.Now()
 			cold, err := runChecked(ctx, r, p)
 			took := time.Since(start)
+			if t, ok := r.(tidier); ok && err == nil {
+				err = t.tidy(ctx)
+			}
 			switch {
 			case err != nil:
 				return Figure{}, err

@@ -18,6 +18,7 @@ const (
 	Control   = "control"   // everything but the sandbox, as separate processes with Redis
 	Eval      = "eval"      // `mayfly eval`, on the native backend unless another is named
 	Isolation = "isolation" // one kind of sandbox, to compare with the others
+	Live      = "live"      // live sandboxes, through `mayfly serve`
 )
 
 // Config chooses and sizes a run.
@@ -66,10 +67,10 @@ func Run(ctx context.Context, cfg Config, progress func(step string)) (_ *Report
 	var list []scenario
 	for _, name := range cfg.Suites {
 		suite, known := map[string]func(context.Context, Config, map[string]string) ([]scenario, error){
-			Sandbox: sandboxScenarios, Control: controlScenarios, Eval: evalScenarios, Isolation: isolationScenarios,
+			Sandbox: sandboxScenarios, Control: controlScenarios, Eval: evalScenarios, Isolation: isolationScenarios, Live: liveScenarios,
 		}[name]
 		if !known {
-			return nil, fmt.Errorf("--suite %q is not %s, %s, %s or %s", name, Sandbox, Control, Eval, Isolation)
+			return nil, fmt.Errorf("--suite %q is not %s, %s, %s, %s or %s", name, Sandbox, Control, Eval, Isolation, Live)
 		}
 		scenarios, err := suite(ctx, cfg, report.Setup)
 		if err != nil {

@@ -17,4 +17,5 @@ func limitMemory(int, uint64) error          { return errors.ErrUnsupported }
 func inMemory(string) bool                   { return false }
 func killOnParentExit() *syscall.SysProcAttr { return nil }
 
-func (*sandboxSuite) idle(Metric, int) measureFunc { return nil }
+func (*sandboxSuite) idle(Metric, int) measureFunc           { return nil }
+func (*sandboxSuite) idleLive(int) (memory, cpu measureFunc) { return nil, nil }
