@@ -66,8 +66,14 @@ func open(t testing.TB, cfg Config) *Backend {
 // kernelOf returns the host's pid of a kernel proper.
 func (b *Backend) kernelOf(t testing.TB, id string) int {
 	t.Helper()
-	s, _ := b.live.Load(id)
-	for _, pid := range jail.Children(s.(*sandbox).kernel.runtime.Pid) {
+	var runtime *jail.Process
+	switch found, _ := b.live.Load(id); k := found.(type) {
+	case *sandbox:
+		runtime = k.kernel.runtime
+	case *liveKernel:
+		runtime = k.runtime
+	}
+	for _, pid := range jail.Children(runtime.Pid) {
 		if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); bytes.HasPrefix(name, []byte("runsc-sandbox")) {
 			return pid
 		}

@@ -3,15 +3,9 @@
 package native
 
 import (
-	"bytes"
-	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
-	"syscall"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -20,7 +14,6 @@ import (
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/conformance"
 	"github.com/mayfly-fleet/mayfly/executor/docker"
-	"github.com/mayfly-fleet/mayfly/executor/internal/cgroup"
 	"github.com/mayfly-fleet/mayfly/internal/must"
 	"github.com/mayfly-fleet/mayfly/internal/testenv/executortest"
 	"github.com/mayfly-fleet/mayfly/internal/testenv/tier"
@@ -100,45 +93,6 @@ func TestConformance(t *testing.T) {
 	})
 	t.Run("rootless", func(t *testing.T) {
 		tier.Slow(t)
-		asNobody(t, "-test.run=^TestConformance$/templates_on")
+		conformance.AsNobody(t, "^TestConformance$/templates_on", "TestConformance/templates_on/limits/pids", guest(t))
 	})
-}
-
-// asNobody runs this test binary again as a plain user with a cgroup of its own.
-func asNobody(t *testing.T, args ...string) {
-	const nobody = 65534
-	dir, err := os.MkdirTemp("", "mayfly-test-") //nolint:usetesting // nobody has no way into the test's own
-	must.Do(t, err)
-	defer os.RemoveAll(dir)
-	must.Do(t, os.Chown(dir, nobody, nobody))
-	for from, to := range map[string]string{"/proc/self/exe": "test", guest(t): "mayfly-guest"} {
-		program, err := os.ReadFile(from)
-		must.Do(t, err)
-		must.Do(t, os.WriteFile(filepath.Join(dir, to), program, 0o755))
-	}
-	tree, err := cgroup.Open("test-" + jobs.NewID())
-	must.Do(t, err)
-	defer func() { must.Do(t, tree.Close()) }()
-	group, err := tree.New("user", cgroup.Limits{})
-	must.Do(t, err)
-	defer func() { must.Do(t, group.Remove(t.Context())) }()
-
-	cmd := exec.Command("/bin/sh")
-	var script strings.Builder
-	for i, joinFD := range group.JoinFDs() {
-		file, err := os.Readlink(fmt.Sprint("/proc/self/fd/", joinFD))
-		must.Do(t, err)
-		must.Do(t, exec.Command("chown", "-R", "65534", filepath.Dir(file)).Run())
-		joinFile, err := os.OpenFile(file, os.O_WRONLY, 0)
-		must.Do(t, err)
-		defer joinFile.Close()
-		cmd.ExtraFiles = append(cmd.ExtraFiles, joinFile)
-		fmt.Fprintf(&script, "echo 0 >&%d; ", 3+i)
-	}
-	cmd.Args = append([]string{"sh", "-ec", script.String() + `exec ./test -test.v "$@"`, "sh"}, args...)
-	cmd.Dir, cmd.Env = dir, []string{"TMPDIR=" + dir}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	if out, err := cmd.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS: TestConformance/templates_on/limits/pids")) {
-		t.Errorf("%v\n%s", err, regexp.MustCompile(`(?m)^ *(===|--- PASS).*\n`).ReplaceAll(out, nil))
-	}
 }

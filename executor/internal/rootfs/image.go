@@ -94,7 +94,7 @@ func (s *Store) imageRoot(ctx context.Context, id string, unpack func(dir string
 	if err != nil {
 		return Root{}, err
 	}
-	key := fmt.Sprintf("%s-%.4x", hash.Hex, sha256.Sum256(fmt.Append(nil, sandboxenv.EtcFiles())))
+	key := fmt.Sprintf("%s-%.4x", hash.Hex, sha256.Sum256(fmt.Append(nil, sandboxenv.EtcFiles(), replaced)))
 	entry, err := sec.provide(ctx, key, unpack)
 	if err != nil {
 		return Root{}, err
