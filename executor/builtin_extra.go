@@ -18,6 +18,8 @@ func extraLanguages() map[string]Language {
 			Compile:   []string{SetupDir + "/compile", "{heap_mb}", "main.jar", "Main.java", compileFlags},
 			Built:     []string{"main.jar"},
 			Run:       []string{SetupDir + "/run", "{cpus}", "{heap_mb}", "{stack_kb}", "main.jar"},
+
+			RunWithoutSetup: []string{"java", "-Xmx{heap_mb}m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "Main.java"},
 		},
 		"rust": {
 			Packages:  "rustc",

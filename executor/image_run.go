@@ -23,7 +23,7 @@ func languagesForImages(configured map[string]Language) map[string]*Language {
 			lang = usual // in place of a program of the node's own
 		}
 		if lang.ResidentMB == 0 {
-			languages[name] = &lang
+			languages[name] = lang.withoutSetup()
 		}
 	}
 	return languages

@@ -45,6 +45,9 @@ type Language struct {
 	// The native backend runs it once on the node's own programs. An image must bring
 	// the result with it.
 	Setup string `yaml:"setup"`
+	// RunWithoutSetup, if set, stands in for Compile and Run where [SetupDir] is empty: in a live
+	// sandbox, and in an image that a job names.
+	RunWithoutSetup []string `yaml:"-"`
 	// HostPaths are files and folders of the node to show, read-only, beside its toolchains.
 	// Only the native backend does, for a language with no Image.
 	HostPaths []string `yaml:"host_paths"`
@@ -86,6 +89,14 @@ type Prerequisite struct{ File, Installer string }
 // ExecutesBuilt reports whether the language executes a file of the workspace, which
 // noexec forbids. A Runner only reads what it has compiled.
 func (l Language) ExecutesBuilt() bool { return len(l.Compile) > 0 && l.Runner == "" }
+
+// withoutSetup returns the language as it runs where [SetupDir] is empty.
+func (l Language) withoutSetup() *Language {
+	if len(l.RunWithoutSetup) > 0 {
+		l.Compile, l.Built, l.Run = nil, nil, l.RunWithoutSetup
+	}
+	return &l
+}
 
 // Program returns the name of the program that the language cannot do without.
 func (l Language) Program() string {

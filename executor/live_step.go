@@ -64,7 +64,7 @@ func (l *Live) Run(ctx context.Context, resolved jobs.Resolved, opts StepOptions
 func (l *Live) language(name string) *Language {
 	own, forImages := l.executor.languages[name], l.executor.imageLanguages[name]
 	if own != nil && (l.spec.Image == "" || forImages == nil) {
-		return &own.Language
+		return own.withoutSetup()
 	}
 	return forImages
 }

@@ -68,22 +68,20 @@ func runLive(args []string) error {
 	if err != nil {
 		return err
 	}
+	socket, err := unix.Dup(control.SocketFD)
+	if err != nil {
+		return os.NewSyscallError("dup", err)
+	}
 	k, err := launch(conf, cfg)
 	if err != nil {
 		return err
 	}
-	if err := serveRoot(k.root, k.files); err != nil {
-		return fmt.Errorf("serve the root: %w", err)
-	}
+	defer k.awaitEnd()
 	if err := k.start(); err != nil {
-		return err
+		return errors.Join(err, unix.Shutdown(socket, unix.SHUT_RDWR)) // at which the worker kills the kernel
 	}
 	debug.FreeOSMemory()
-	for {
-		if _, err := unix.Ppoll([]unix.PollFd{{Fd: int32(k.pidFD), Events: unix.POLLIN}}, nil, nil); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
+	return nil
 }
 
 // launched is a kernel that waits to be started. It holds all that this process can no
@@ -156,6 +154,9 @@ func restoreOptions(conf *config.Config) (*boot.RestoreOpts, error) {
 
 func (k *launched) start() error {
 	defer k.rpc.Close()
+	if err := serveRoot(k.root, k.files); err != nil {
+		return fmt.Errorf("serve the root: %w", err)
+	}
 	loopback := &boot.CreateLinksAndRoutesArgs{LoopbackLinks: []boot.LoopbackLink{boot.DefaultLoopbackLink}}
 	if err := k.rpc.Call(boot.NetworkCreateLinksAndRoutes, loopback, nil); err != nil {
 		return fmt.Errorf("raise loopback: %w", err)
@@ -167,4 +168,13 @@ func (k *launched) start() error {
 		defer file.Close()
 	}
 	return k.rpc.Call(boot.ContMgrRestore, k.restore, nil)
+}
+
+// awaitEnd keeps the kernel from being left to a PID 1 that may not reap it.
+func (k *launched) awaitEnd() {
+	for {
+		if _, err := unix.Ppoll([]unix.PollFd{{Fd: int32(k.pidFD), Events: unix.POLLIN}}, nil, nil); !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
 }

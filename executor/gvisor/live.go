@@ -184,6 +184,7 @@ func (k *liveKernel) explain(ctx context.Context, err error) error {
 		return err
 	}
 	k.runtime.KillChildren() // nobody can reach it
+	_ = k.runtime.Stop(ctx)  // if ctx ends first, err stands
 	return cmp.Or(k.Err(), err)
 }
 

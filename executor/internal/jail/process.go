@@ -100,15 +100,20 @@ func (p *Process) Stop(ctx context.Context) error {
 	}
 }
 
-// KillChildren kills the process's own, and gives it a moment to end by itself.
+// KillChildren kills the process's own, also those that it has yet to start, and gives it a
+// moment to end by itself.
 func (p *Process) KillChildren() {
-	if p.Signal(unix.Signal(0)) != nil { // its pid may be another's by now
-		return
+	const again = 20 * time.Millisecond
+	// Once it has ended, its pid may be another's.
+	for start := time.Now(); p.Signal(unix.Signal(0)) == nil && time.Since(start) < exitTimeout; {
+		for _, child := range Children(p.Pid) {
+			_ = unix.Kill(child, unix.SIGKILL) // it may have ended
+		}
+		select {
+		case <-p.exited:
+		case <-time.After(again):
+		}
 	}
-	for _, child := range Children(p.Pid) {
-		_ = unix.Kill(child, unix.SIGKILL) // it may have ended
-	}
-	p.awaitExit()
 }
 
 func (p *Process) awaitExit() (exited bool) {

@@ -35,12 +35,12 @@ func (s *Store) findRunner(ctx context.Context, name string) (runner, error) {
 }
 
 // withRunner returns the host's root with a copy of the runner in [executor.SetupDir].
-func (s *Store) withRunner(ctx context.Context, name string, needs rootfs.Needs) (rootfs.Root, error) {
+func (s *Store) withRunner(ctx context.Context, name string) (rootfs.Root, error) {
 	found, err := s.findRunner(ctx, name)
 	if err != nil {
 		return rootfs.Root{}, err
 	}
-	root, err := s.roots.OpenHostWith(ctx, rootfs.Setup{Recipe: name, Toolchain: found.file, Needs: needs, Make: func() ([]executor.File, error) {
+	root, err := s.roots.OpenHostWith(ctx, rootfs.Setup{Recipe: name, Toolchain: found.file, Make: func() ([]executor.File, error) {
 		program, err := os.ReadFile(found.file)
 		return []executor.File{{Path: name, Mode: 0o755, Content: program}}, err
 	}})

@@ -31,7 +31,7 @@ func (s *Store) rootOf(ctx context.Context, lang executor.Language) (rootfs.Root
 		host.Digest, err = s.hostDigest(ctx, lang)
 	}
 	if err == nil && lang.Runner != "" {
-		return s.withRunner(ctx, lang.Runner, rootfs.Needs{})
+		return s.withRunner(ctx, lang.Runner)
 	}
 	if err != nil || lang.Setup == "" {
 		return host, err

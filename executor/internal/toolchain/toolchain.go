@@ -5,7 +5,6 @@
 package toolchain
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -59,10 +58,9 @@ func (s *Store) Prepare(ctx context.Context, lang executor.Language) (executor.I
 }
 
 // Combined returns one root that shows what each of the languages sees of the host. It has
-// their runner, and none of their setups. Its digest is the same for every release of Mayfly.
+// none of their setups, which take long and differ from node to node.
 func (s *Store) Combined(ctx context.Context, languages []executor.Language) (rootfs.Root, error) {
 	var all rootfs.Needs
-	var runner string
 	for _, lang := range languages {
 		needs := hostNeeds(lang)
 		for _, program := range needs.Programs {
@@ -70,15 +68,8 @@ func (s *Store) Combined(ctx context.Context, languages []executor.Language) (ro
 		}
 		all.Mentioned = slices.Concat(all.Mentioned, filepath.SplitList(needs.SearchPath), needs.Mentioned)
 		all.Paths = append(all.Paths, needs.Paths...)
-		runner = cmp.Or(runner, lang.Runner)
 	}
-	host, err := s.hostRoot(ctx, all)
-	if err != nil || runner == "" {
-		return host, err
-	}
-	root, err := s.withRunner(ctx, runner, all)
-	root.Digest = host.Digest
-	return root, err
+	return s.hostRoot(ctx, all)
 }
 
 // Pull is [rootfs.Store.Pull].
