@@ -119,8 +119,9 @@ func (l *Live) Freeze() error {
 
 // Thaw lets a frozen sandbox run, and does nothing to one that runs.
 func (l *Live) Thaw() error {
-	defer l.setStill(false)
-	return l.kernel.Thaw()
+	err := l.kernel.Thaw()
+	l.setStill(err != nil)
+	return err
 }
 
 // SyncActivity returns once the observers have been shown all that has happened so far.

@@ -145,7 +145,7 @@ func (a *archiver) fit(room int64) {
 	bySize := slices.SortedStableFunc(slices.Values(a.entries), func(x, y *tar.Header) int { return cmp.Compare(x.Size, y.Size) })
 	for _, entry := range bySize {
 		if entry.Size > room {
-			entry.Size, entry.PAXRecords = 0, map[string]string{"comment": "left out: a sparse file too large for the archive"}
+			entry.Size, entry.PAXRecords = 0, map[string]string{"comment": "left empty: sparse files would make the archive too large"}
 		}
 		room -= entry.Size
 	}

@@ -16,7 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/seccheck"
 	"gvisor.dev/gvisor/pkg/sentry/watchdog"
@@ -37,16 +38,20 @@ type supervisor struct {
 	cfg     control.Config
 	socket  *unet.Socket
 	started sync.Once
-	kernel  *kernel.Kernel // set by started
+	kernel  *kernel.Kernel // set by started, when the first program runs
 
 	// stirred is set whenever a program gets to run, and wake tells of that.
-	stirred atomic.Bool
-	wake    chan struct{}
+	stirred   atomic.Bool
+	wake      chan struct{}
+	inProgram atomic.Int32 // the threads that run a program's own code just now
 
 	memoryKills atomic.Int64
 
-	mu     sync.Mutex // held while the kernel is saved or inspected, and guards frozen
+	mu     sync.Mutex // held while the kernel is saved or inspected, and guards the rest
 	frozen bool
+	// Go collects garbage every two minutes, however little there is, unless its collector is off.
+	collectorOff  bool
+	allocatedThen int64
 }
 
 // superviseLive gets a supervisor ready if the arguments boot a live kernel, and returns
@@ -77,23 +82,33 @@ func superviseLive(args []string) ([]string, error) {
 		return nil, err
 	}
 	s.watchPlatforms()
+	restartSocketCalls()
 	seccheck.Global.AppendSink(pidLimit{most: cfg.Pids}, []seccheck.PointReq{{Pt: seccheck.PointClone}})
 	return slices.Delete(args, at, at+1), nil
 }
 
-// stir is called by a task that is about to run. The first shows that the kernel has started.
-func (s *supervisor) stir(task context.Context) {
-	if s.stirred.Load() || s.stirred.Swap(true) {
-		return
+// restartSocketCalls hides a freeze from programs that wait on a socket. gVisor would fail
+// their calls with EINTR, which one that handles no signal takes for an error.
+func restartSocketCalls() {
+	names := strings.Fields("accept accept4 recvfrom recvmsg recvmmsg sendto sendmsg sendmmsg")
+	for _, table := range kernel.SyscallTables() {
+		for number, call := range table.Table {
+			if slices.Contains(names, call.Name) {
+				call.Fn = restarting(call.Fn)
+				table.Table[number] = call
+			}
+		}
+		table.Init()
 	}
-	s.started.Do(func() {
-		s.kernel = kernel.KernelFromContext(task)
-		go s.serve()
-		go s.monitor()
-	})
-	select {
-	case s.wake <- struct{}{}:
-	default:
+}
+
+func restarting(call kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		result, next, err := call(t, number, args)
+		if linuxerr.Equals(linuxerr.EINTR, err) {
+			err = linuxerr.ERESTARTNOHAND
+		}
+		return result, next, err
 	}
 }
 
@@ -146,7 +161,8 @@ func (s *supervisor) handle(op control.Op, files []*os.File) error {
 	if op != control.Save {
 		return nil
 	}
-	defer s.stir(nil) // so that the monitor gives back the memory that this takes
+	s.setCollector(true)
+	defer s.stir() // so that the monitor gives back the memory that this takes
 	last := len(files) - 1
 	if err := writeArchive(s.kernel, files[last], s.cfg.DiskBytes); err != nil {
 		return fmt.Errorf("archive the files: %w", err)

@@ -3,18 +3,13 @@
 package main
 
 import (
-	"runtime/debug"
-	"runtime/metrics"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
-	"gvisor.dev/gvisor/pkg/hostarch"
-	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
-	"gvisor.dev/gvisor/pkg/sentry/platform"
 	"gvisor.dev/gvisor/pkg/sentry/seccheck"
 
 	pb "gvisor.dev/gvisor/pkg/sentry/seccheck/points/points_go_proto"
@@ -32,8 +27,6 @@ const (
 	leastGap, mostGap = 2 * time.Millisecond, 100 * time.Millisecond
 	// releaseTime is how long the memory of a process that was killed gets to shrink further.
 	releaseTime = 200 * time.Millisecond
-	// quietTime is how long no program must have run for the kernel to count as idle.
-	quietTime = 2 * time.Second
 )
 
 // pidLimit is a [seccheck.Sink] that refuses processes and threads beyond a number. The
@@ -54,40 +47,14 @@ func (l pidLimit) Clone(ctx context.Context, _ seccheck.FieldSet, _ *pb.CloneInf
 	return nil
 }
 
-// monitor watches the memory while programs run, and sleeps while none does.
-func (s *supervisor) monitor() {
-	for {
-		var cpu int64
-		for lastRun := time.Now(); time.Since(lastRun) < quietTime; {
-			time.Sleep(s.enforceMemory())
-			// A long system call stirs nothing, but the clock counts it.
-			now := s.kernel.CPUClockNow().Nanoseconds()
-			if s.stirred.Swap(false) || now != cpu {
-				lastRun, cpu = time.Now(), now
-			}
-		}
-		s.sleep()
-	}
-}
-
-// sleep gives back spare memory, and stops the kernel's own timers until a program runs.
-func (s *supervisor) sleep() {
-	select {
-	case <-s.wake:
-	default:
-	}
-	if s.stirred.Load() {
-		return
-	}
-	debug.FreeOSMemory()
-	<-s.wake
-}
-
 // enforceMemory kills the largest process if the memory is used up, and returns how long
 // programs would need to use up what is left.
 func (s *supervisor) enforceMemory() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.collectorOff && runtimeBytes(allocated)-s.allocatedThen > idleGarbage {
+		s.setCollector(true)
+	}
 	if s.frozen {
 		return mostGap
 	}
@@ -122,9 +89,7 @@ func (s *supervisor) awaitRelease() {
 
 func (s *supervisor) memoryLeft() int64 {
 	programs, _ := s.kernel.MemoryFile().TotalUsage() // without it, the host's limit holds
-	heap := []metrics.Sample{{Name: "/gc/heap/goal:bytes"}}
-	metrics.Read(heap)
-	return s.cfg.MemoryBytes - int64(programs) - max(0, int64(heap[0].Value.Uint64())-ownHeap)
+	return s.cfg.MemoryBytes - int64(programs) - max(0, runtimeBytes("/memory/classes/heap/objects:bytes")-ownHeap)
 }
 
 // largestProcess leaves out the guest, and returns nil if there is no other.
@@ -142,41 +107,4 @@ func (s *supervisor) largestProcess() (largest *kernel.ThreadGroup) {
 		}
 	}
 	return largest
-}
-
-// watchPlatforms has every platform tell the supervisor when a program runs.
-func (s *supervisor) watchPlatforms() {
-	for _, name := range platform.List() {
-		constructor, _ := platform.Lookup(name) // it was listed
-		platform.Register(name, watchedConstructor{constructor, s})
-	}
-}
-
-type watchedConstructor struct {
-	platform.Constructor
-	supervisor *supervisor
-}
-
-func (c watchedConstructor) New(opts platform.Options) (platform.Platform, error) {
-	p, err := c.Constructor.New(opts)
-	return watchedPlatform{p, c.supervisor}, err
-}
-
-type watchedPlatform struct {
-	platform.Platform
-	supervisor *supervisor
-}
-
-func (p watchedPlatform) NewContext(ctx context.Context) platform.Context {
-	return watchedContext{p.Platform.NewContext(ctx), p.supervisor}
-}
-
-type watchedContext struct {
-	platform.Context
-	supervisor *supervisor
-}
-
-func (c watchedContext) Switch(ctx context.Context, memory platform.MemoryManager, registers *arch.Context64, cpu int32) (*linux.SignalInfo, hostarch.AccessType, error) {
-	c.supervisor.stir(ctx)
-	return c.Context.Switch(ctx, memory, registers, cpu)
 }

@@ -32,7 +32,8 @@ var errDestroyed = errors.New("the sandbox was destroyed")
 type liveKernel struct {
 	kernel
 	backend  *Backend
-	platform platform
+	shape    executor.Shape
+	manifest manifest // of its checkpoints
 	lang     *language
 	pipe     io.ReadWriteCloser
 	control  *controlConn
@@ -87,18 +88,25 @@ func (b *Backend) RestoreKernel(ctx context.Context, image executor.Image, shape
 	if err != nil {
 		return nil, err
 	}
-	k := &liveKernel{kernel: kernel{id: jobs.NewID()}, backend: b, platform: p, lang: lang}
+	runtime, err := b.describeRuntime(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k := &liveKernel{
+		kernel: kernel{id: jobs.NewID()}, backend: b, lang: lang, shape: shape,
+		manifest: manifest{Format: checkpointFormat, Runtime: runtime, Platform: p.name, Root: lang.root.Digest},
+	}
 	b.live.Store(k.id, k)
-	if err := k.boot(ctx, shape, dir); err != nil {
+	if err := k.boot(ctx, p, dir); err != nil {
 		return nil, errors.Join(err, k.Destroy(context.WithoutCancel(ctx)))
 	}
 	return k, nil
 }
 
 // boot leaves the undoing of a partial start to Destroy.
-func (k *liveKernel) boot(ctx context.Context, shape executor.Shape, checkpoint string) (err error) {
-	b := k.backend
-	plan, err := b.livePlan(k.platform, k.lang.root, shape, checkpoint != "")
+func (k *liveKernel) boot(ctx context.Context, p platform, checkpoint string) (err error) {
+	b, shape := k.backend, k.shape
+	plan, err := b.livePlan(p, k.lang.root, shape, checkpoint != "")
 	if err != nil {
 		return err
 	}
@@ -107,7 +115,7 @@ func (k *liveKernel) boot(ctx context.Context, shape executor.Shape, checkpoint 
 	if checkpoint == "" {
 		k.guest, err = os.Open(b.guest.Path)
 	} else {
-		err = k.openCheckpoint(ctx, checkpoint, given)
+		err = k.openCheckpoint(checkpoint, given)
 	}
 	if err != nil {
 		return err
@@ -118,7 +126,8 @@ func (k *liveKernel) boot(ctx context.Context, shape executor.Shape, checkpoint 
 	if k.control, given[control.SocketFD], err = newControlConn(); err != nil {
 		return err
 	}
-	limits := liveLimits(shape, given[control.DiskFD])
+	limits := liveLimits(shape, k.lang.root)
+	k.memory = limits.MemoryBytes
 	limits.CPUs = max(limits.CPUs, 1) // a small share is the sandbox's, and must not slow this
 	if k.group, err = b.cgroups.New(k.id, limits); err != nil {
 		return err

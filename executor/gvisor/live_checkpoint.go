@@ -26,7 +26,8 @@ const (
 	guestFile = "guest"
 )
 
-// checkpointFormat goes up when a change of Mayfly's makes earlier checkpoints unfit to restore.
+// checkpointFormat goes up when a change of Mayfly's makes earlier checkpoints unfit to restore,
+// such as one in what a root of the same digest holds.
 const checkpointFormat = 1
 
 // manifest says what a node needs to restore a checkpoint.
@@ -57,12 +58,6 @@ func (m manifest) restorableOn(node manifest) error {
 	return nil
 }
 
-// manifest describes a checkpoint of this kernel.
-func (k *liveKernel) manifest(ctx context.Context) (manifest, error) {
-	runtime, err := k.backend.describeRuntime(ctx)
-	return manifest{Format: checkpointFormat, Runtime: runtime, Platform: k.platform.name, Root: k.lang.root.Digest}, err
-}
-
 // describeRuntime asks it until it has answered once.
 func (b *Backend) describeRuntime(ctx context.Context) (runtime control.Runtime, err error) {
 	if known := b.runtime.Load(); known != nil {
@@ -81,8 +76,7 @@ func (b *Backend) describeRuntime(ctx context.Context) (runtime control.Runtime,
 
 // Checkpoint implements [executor.Kernel].
 func (k *liveKernel) Checkpoint(ctx context.Context, dir string) error {
-	m, err := k.manifest(ctx)
-	if err != nil {
+	if err := k.allowFor(dir); err != nil {
 		return err
 	}
 	var files []*os.File
@@ -94,8 +88,8 @@ func (k *liveKernel) Checkpoint(ctx context.Context, dir string) error {
 		defer file.Close()
 		files = append(files, file)
 	}
-	_, err = io.Copy(files[1], io.NewSectionReader(k.guest, 0, math.MaxInt64))
-	if err = errors.Join(err, json.NewEncoder(files[0]).Encode(m)); err == nil {
+	_, err := io.Copy(files[1], io.NewSectionReader(k.guest, 0, math.MaxInt64))
+	if err = errors.Join(err, json.NewEncoder(files[0]).Encode(k.manifest)); err == nil {
 		err = k.call(ctx, control.Save, files[2:]...)
 	}
 	if err != nil {
@@ -104,12 +98,18 @@ func (k *liveKernel) Checkpoint(ctx context.Context, dir string) error {
 	return nil
 }
 
-// openCheckpoint checks that one can be restored, and opens its files for the kernel.
-func (k *liveKernel) openCheckpoint(ctx context.Context, dir string, given map[int]*os.File) error {
-	node, err := k.manifest(ctx)
-	if err != nil {
-		return err
+// allowFor makes room in the cgroup for a checkpoint that is written to memory, and for the
+// earlier ones that it is still charged for.
+func (k *liveKernel) allowFor(dir string) error {
+	if !inMemory(dir) {
+		return nil
 	}
+	held, err := k.group.Held()
+	return errors.Join(err, k.group.SetMemory(held+k.memory+3*k.shape.DiskMB*mib))
+}
+
+// openCheckpoint checks that one can be restored, and opens its files for the kernel.
+func (k *liveKernel) openCheckpoint(dir string, given map[int]*os.File) error {
 	text, err := os.ReadFile(filepath.Join(dir, manifestFile))
 	if err != nil {
 		return err
@@ -118,7 +118,7 @@ func (k *liveKernel) openCheckpoint(ctx context.Context, dir string, given map[i
 	if err := json.Unmarshal(text, &saved); err != nil {
 		return fmt.Errorf("%w: its manifest is of another format: %v", executor.ErrIncompatible, err)
 	}
-	if err := saved.restorableOn(node); err != nil {
+	if err := saved.restorableOn(k.manifest); err != nil {
 		return err
 	}
 	for i, name := range control.StateFiles() {

@@ -33,14 +33,18 @@ const (
 )
 
 // liveLimits returns the cgroup's limits. The kernel kills a program well before them.
-func liveLimits(shape executor.Shape, disk *os.File) cgroup.Limits {
+func liveLimits(shape executor.Shape, root rootfs.Root) cgroup.Limits {
 	limits := hostLimits(shape)
 	limits.MemoryBytes += (liveGuestMB+liveSlackMB)*mib + wire.TunnelMemory
-	var stat unix.Statfs_t
-	if unix.Fstatfs(int(disk.Fd()), &stat) == nil && stat.Type == unix.TMPFS_MAGIC {
+	if inMemory(root.Dir) {
 		limits.MemoryBytes += shape.DiskMB * mib
 	}
 	return limits
+}
+
+func inMemory(dir string) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(dir, &stat) == nil && stat.Type == unix.TMPFS_MAGIC
 }
 
 // newDisk returns a file with no name beside a root, for what a sandbox writes.

@@ -163,6 +163,9 @@ func overlay(base, over executor.Language) executor.Language {
 	base.Run, base.Preload = replaced(base.Run, over.Run), replaced(base.Preload, over.Preload)
 	base.Env, base.Unbuffered = merged(base.Env, over.Env), merged(base.Unbuffered, over.Unbuffered)
 	base.HostPaths = replaced(base.HostPaths, over.HostPaths)
+	if over.Run != nil || over.Compile != nil {
+		base.RunWithoutSetup = nil
+	}
 	base.Plots = base.Plots || over.Plots
 	base.Optional = false // it was asked for by name
 	return base

@@ -22,8 +22,8 @@ import (
 const (
 	// liveSettle is longer than a live kernel takes to find that it is idle.
 	liveSettle = 4 * time.Second
-	// liveWatch is how long the use of CPU is watched.
-	liveWatch = 15 * time.Second
+	// liveWatch is how long the use of CPU is watched. Go's runtimes wake once in that time.
+	liveWatch = 2 * time.Minute
 	// idleTargetCount is the number of sandboxes that the target for CPU is about.
 	idleTargetCount = 500
 )
