@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/mayfly-fleet/mayfly/executor"
 	"github.com/mayfly-fleet/mayfly/executor/activity"
@@ -41,10 +42,11 @@ type liveKernel struct {
 
 	memoryKills atomic.Int64 // the last count that it gave
 
-	mu        sync.Mutex // guards the rest
-	usage     executor.LiveUsage
-	destroyed bool
-	err       error
+	mu           sync.Mutex // guards the rest
+	usage        executor.LiveUsage
+	memoryReadAt time.Duration // in CPU time
+	destroyed    bool
+	err          error
 }
 
 // PrepareHost implements [executor.LiveBackend].
@@ -228,9 +230,14 @@ func (k *liveKernel) MemoryKills() int {
 func (k *liveKernel) Usage() executor.LiveUsage {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !k.destroyed {
-		k.usage.CPU = max(k.usage.CPU, k.cpu())
+	if k.destroyed {
+		return k.usage
+	}
+	k.usage.CPU = max(k.usage.CPU, k.cpu())
+	// Memory is dearer to read, and takes CPU time to change.
+	if k.usage.MemoryBytes == 0 || k.usage.CPU-k.memoryReadAt > time.Millisecond {
 		k.usage.MemoryBytes, _ = k.group.Held() // zero if it is not counted
+		k.memoryReadAt = k.usage.CPU
 	}
 	return k.usage
 }

@@ -59,8 +59,8 @@ func liveScenarios(ctx context.Context, cfg Config, setup map[string]string) ([]
 }
 
 // create returns the id of a new live sandbox.
-func (f *fleet) create(ctx context.Context, limits jobs.Limits) (string, error) {
-	box, err := f.client.CreateSandbox(ctx, api.NewSandbox{Session: f.session, Limits: limits, IdleMS: time.Hour.Milliseconds()})
+func (f *fleet) create(ctx context.Context) (string, error) {
+	box, err := f.client.CreateSandbox(ctx, api.NewSandbox{Session: f.session, IdleMS: time.Hour.Milliseconds()})
 	if err != nil {
 		return "", err
 	}
@@ -110,7 +110,7 @@ func (f fleets) openLive(oneEach bool) opener {
 
 func (r *liveRunner) run(ctx context.Context, code string) (stdout string, cold bool, err error) {
 	if r.id == "" {
-		if r.id, err = r.fleet.create(ctx, jobs.Limits{}); err != nil {
+		if r.id, err = r.fleet.create(ctx); err != nil {
 			return "", false, err
 		}
 	}
@@ -215,7 +215,7 @@ func (f fleets) timeCopies(count, runs int, fork bool) measureFunc {
 
 // createLoaded returns an id even with an error, if there is a sandbox to end.
 func (f *fleet) createLoaded(ctx context.Context) (string, error) {
-	id, err := f.create(ctx, jobs.Limits{})
+	id, err := f.create(ctx)
 	if err != nil {
 		return "", err
 	}

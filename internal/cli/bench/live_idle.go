@@ -16,7 +16,6 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/mayfly-fleet/mayfly/internal/wait"
-	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
 const (
@@ -65,8 +64,7 @@ func (f fleets) costOfIdle(ctx context.Context, count int) (_ map[Metric]Figure,
 	var cpu [2]float64
 	for i, span := range [...][2]int{{0, 1}, {1, len(ids)}} {
 		err := each(ctx, span[0], span[1], usualParallel(), func(ctx context.Context, n int) (err error) {
-			// A node admits sandboxes by their limits, which an idle one does not come near.
-			if ids[n], err = started.create(ctx, jobs.Limits{MemoryMB: 32}); err != nil {
+			if ids[n], err = started.create(ctx); err != nil {
 				return err
 			}
 			return started.checkedStep(ctx, ids[n], "bash", oneLineBash(n))
