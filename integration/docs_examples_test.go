@@ -44,8 +44,11 @@ func TestDocsExamples(t *testing.T) {
 	}
 }
 
+var makesSandbox = regexp.MustCompile(`POST sandboxes|/v1/sandboxes|\.sandbox\(|sandbox create`)
+
 // take checks a block of data, or adds a program to the steps.
 func (r *reader) take(b block) error {
+	r.live = r.live || makesSandbox.MatchString(b.text)
 	if b.mark == markFile {
 		r.steps = append(r.steps, step{line: b.line, command: fmt.Sprintf("cp %q %q", r.keep(b, "file"), b.note)})
 	}

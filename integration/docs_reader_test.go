@@ -27,6 +27,7 @@ type reader struct {
 	private string // the reader's own files
 	address string
 	steps   []step
+	live    bool // an example makes a live sandbox, which the native backend cannot
 }
 
 // readerTools are all that an example finds on its PATH besides mayfly, so that
@@ -89,7 +90,11 @@ func (r *reader) script() string {
 	script.WriteString(prelude)
 	ownServer := slices.ContainsFunc(r.steps, func(s step) bool { return startsServer.MatchString(s.command) })
 	if !ownServer {
-		fmt.Fprintf(&script, "mayfly serve --backend native --data %q &\nawait_server\n", filepath.Join(r.private, "data"))
+		backend := "native"
+		if r.live {
+			backend = "gvisor"
+		}
+		fmt.Fprintf(&script, "mayfly serve --backend %s --data %q &\nawait_server\n", backend, filepath.Join(r.private, "data"))
 	}
 	for _, s := range r.steps {
 		command := startsServer.ReplaceAllString(r.readdress(s.command), "$0\nawait_server")

@@ -74,6 +74,7 @@ func TestLiveSandboxes(t *testing.T) {
 	s := serveLive(t, t.TempDir(), "--drain=1s")
 	t.Run("a life", s.livesALife)
 	t.Run("forks", s.forksAreIndependent)
+	t.Run("cells", s.runsCells)
 	t.Run("times", s.keepsItsTimes)
 	t.Run("quotas", s.countsAgainstQuotas)
 	t.Run("background CPU", s.chargesBackgroundProcesses)

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"regexp"
-	"strings"
 	"testing"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -80,19 +79,6 @@ func TestMCPKeepsState(t *testing.T) {
 		m.gets("^ok.*\nThe earlier sandbox is gone.*ended by.*\nkept$", "run_shell", "command", "ls")
 		if box := latest(session); box.Limits.MemoryMB != 300 {
 			t.Errorf("the new sandbox has %+v", box.Limits)
-		}
-	})
-	t.Run("cells run in the order of their acceptance", func(t *testing.T) {
-		box := newLiveBox(t, c, api.NewSandbox{Session: "ordered"})
-		first := must.Get(c.Submit(t.Context(), &jobs.Job{Sandbox: box.id, Cell: true, Code: "seen = [input()]", Interactive: true}))
-		second := must.Get(c.Submit(t.Context(), &jobs.Job{Sandbox: box.id, Cell: true, Code: "seen"}))
-		must.Eventually(t, "the second cell waits for the first", func() bool {
-			return strings.Contains(must.Get(c.Get(t.Context(), second.ID)).Reason, first.ID)
-		})
-		agent{t, c}.prints(&jobs.Job{Sandbox: box.id, Cell: true, Context: "other", Code: "print(1)"}, "1\n")
-		must.Do(t, c.SendInput(t.Context(), first.ID, []byte("go\n")))
-		if result := must.Get(c.Wait(t.Context(), second.ID)); result.Value == nil || *result.Value != "['go']" {
-			t.Errorf("the second cell gave %+v", result)
 		}
 	})
 	t.Run("with no room for a sandbox", func(t *testing.T) {
