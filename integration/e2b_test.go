@@ -30,7 +30,7 @@ func TestE2B(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, e2bConfig)
 	dispatchers := []*node{f.dispatcher(), f.dispatcher()}
-	f.worker("--languages=bash,python,javascript", "--warm=-1")
+	f.worker("--backend=gvisor", "--languages=bash,python,javascript", "--warm=-1")
 	var turn atomic.Int64
 	balancer := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
 		r.SetURL(must.Get(url.Parse(dispatchers[turn.Add(1)%2].url)))

@@ -74,7 +74,7 @@ func (s liveServer) movesFiles(t *testing.T) {
 	isRefused(t, errorOf(files.Open(ctx, "a")), http.StatusNotFound, "no such file")
 	isRefused(t, errorOf(files.Open(ctx, "c")), http.StatusUnprocessableEntity, "is a directory")
 	isRefused(t, errorOf(files.List(ctx, "c", 65)), http.StatusUnprocessableEntity, "depth")
-	isRefused(t, files.Mkdir(ctx, "c"), http.StatusConflict, "file exists")
+	isRefused(t, files.Mkdir(ctx, "c/d"), http.StatusConflict, "file exists")
 	isRefused(t, files.Put(ctx, "/etc/passwd", strings.NewReader("x"), 0), http.StatusForbidden, "permission denied")
 	isRefused(t, errorOf(b.client.SandboxFiles(b.id, "absent").Stat(ctx, "/")), http.StatusUnprocessableEntity, "no such user")
 	isRefused(t, files.Put(ctx, "big", bytes.NewReader(make([]byte, 16<<20)), 0), http.StatusRequestEntityTooLarge, "no space left")
