@@ -37,6 +37,6 @@ type FileChanges struct {
 
 // Ports says how to reach the ports of a live sandbox.
 type Ports struct {
-	Token  string `json:"token" doc:"Send as E2B-Traffic-Access-Token. It opens this sandbox's ports, and nothing else."`
+	Token  string `json:"token" doc:"Send as E2B-Traffic-Access-Token. It opens this sandbox's ports, and neither its jobs nor its files."`
 	Domain string `json:"domain" doc:"A port's host is PORT-ID.DOMAIN, where ID is the sandbox's."`
 }

@@ -110,6 +110,9 @@ async function files(box) {
   assert.deepEqual([moved.name, moved.type, moved.size, moved.permissions, moved.owner], ["c.txt", "file", 6, "-rw-r--r--", "user"]);
   const names = (await box.files.list("work", { depth: 2 })).map(({ name }) => name);
   assert.deepEqual(names, ["empty", "new", "c.txt", "packed", "sub", "b.bin"]);
+  await prints(box, "ln -s new work/link", "");
+  const link = await box.files.getInfo("work/link");
+  assert.deepEqual([link.type, link.symlinkTarget], [version === "current" ? "symlink" : "dir", "/home/user/work/new"]);
   await box.files.remove("work");
   assert.equal(await box.files.exists("work"), false);
 
@@ -122,7 +125,7 @@ async function files(box) {
 
 async function cells(box) {
   const run = (code, options) => box.runCode(code, { ...long, ...options });
-  const first = await run("x = 41\nprint('out')\nx + 1");
+  const first = await run("\n  x = 41\n  print('out')\n  x + 1\n");
   assert.deepEqual([first.text, first.logs.stdout.join(""), first.error], ["42", "out\n", undefined]);
   const failed = await run("1 / 0");
   assert.deepEqual([failed.error.name, failed.error.value, failed.logs.stderr], ["ZeroDivisionError", "division by zero", []]);

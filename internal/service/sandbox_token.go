@@ -21,7 +21,7 @@ type Scope string
 // The scopes. The first includes the second.
 const (
 	UseSandbox Scope = "use"   // its jobs and files
-	UsePorts   Scope = "ports" // only its ports
+	UsePorts   Scope = "ports" // only its ports, and the list of its contexts in E2B's API
 )
 
 var errSandboxToken = errorf(Unauthenticated, "the token is not one of this sandbox's")

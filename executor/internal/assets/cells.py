@@ -14,6 +14,7 @@ import os
 import signal
 import site
 import sys
+import textwrap
 import threading
 import traceback
 import warnings
@@ -132,6 +133,8 @@ class PlainShell:
         vars(builtins)["display"] = display
 
     def __call__(self, code: str) -> None:
+        if code.lstrip("\r\n").startswith((" ", "\t")):  # as IPython does, for a cell written inside other code
+            code = textwrap.dedent(code)
         self.count += 1
         file = f"<cell {self.count}>"
         linecache.cache[file] = (len(code), None, code.splitlines(True), file)

@@ -33,8 +33,8 @@ const (
 
 // Frontend is safe for concurrent use.
 type Frontend struct {
-	service         *service.Service
-	control, inside *http.ServeMux
+	service                   *service.Service
+	control, inside, contexts *http.ServeMux
 }
 
 // Receiver turns part of a request's body into what the service takes.
@@ -42,7 +42,7 @@ type Receiver func(io.Reader) service.Arriving
 
 // New returns the front end of a service.
 func New(svc *service.Service) *Frontend {
-	f := &Frontend{service: svc, control: http.NewServeMux(), inside: http.NewServeMux()}
+	f := &Frontend{service: svc, control: http.NewServeMux(), inside: http.NewServeMux(), contexts: http.NewServeMux()}
 	f.routeControl()
 	f.routeProcesses()
 	f.routeFilesystem()
@@ -70,6 +70,7 @@ type visit struct {
 	caller  service.Caller
 	box     *api.Sandbox // nil in a control call
 	user    string
+	links   int // that it has followed
 }
 
 type visitKey struct{}
@@ -99,12 +100,17 @@ func (f *Frontend) Inside(id string, share *service.Share, receive Receiver) htt
 		user, _, _ := r.BasicAuth()
 		v := &visit{service: f.service, receive: receive, route: r.Pattern, user: cmp.Or(user, r.URL.Query().Get("username"), jobs.DefaultUser)}
 		creds := service.Credentials{Token: r.Header.Get(ports.AccessHeader), Address: r.RemoteAddr}
+		mux, scope := f.inside, service.UseSandbox
+		if strings.HasPrefix(r.URL.Path, "/contexts") { // the SDKs send only the token for ports with these
+			mux, scope, v.user = f.contexts, service.UsePorts, jobs.DefaultUser
+			creds.Token = cmp.Or(creds.Token, r.Header.Get(ports.TrafficHeader))
+		}
 		var err error
-		v.caller, v.box, err = f.service.AuthenticateSandbox(r.Context(), creds, id, service.UseSandbox, share)
+		v.caller, v.box, err = f.service.AuthenticateSandbox(r.Context(), creds, id, scope, share)
 		if err == nil && gone(v.box) {
 			err = errNotRunning(v.box)
 		}
-		v.serve(w, r, f.inside, err)
+		v.serve(w, r, mux, err)
 	})
 }
 

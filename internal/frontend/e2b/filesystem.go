@@ -19,6 +19,10 @@ import (
 const (
 	// keepAliveEvery is well under the minute after which proxies drop a silent answer.
 	keepAliveEvery = 15 * time.Second
+	// settleTime lets a change that a client has just made reach its watch.
+	settleTime = 100 * time.Millisecond
+	// maxLinks bounds the links that one call follows.
+	maxLinks = 256
 	// withEntries follows the id of a watch whose changes come with their entries.
 	withEntries = "+entries"
 )
@@ -53,23 +57,35 @@ func (f *Frontend) routeFilesystem() {
 // text makes a name from the sandbox valid in a message of Protocol Buffers.
 func text(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }
 
-func entryOf(e jobs.Entry) *envd.Entry {
+func (v *visit) entryOf(ctx context.Context, e jobs.Entry) *envd.Entry {
 	bits, _ := strconv.ParseUint(e.Mode, 8, 12) // zero if it is malformed
 	mode := fs.FileMode(bits).Perm()
 	entry := &envd.Entry{
 		Name: text(path.Base(e.Path)), Path: text(e.Path), Type: fileTypes[e.Type], Size: e.Size, Mode: uint32(mode),
 		Permissions: (fileModes[e.Type] | mode).String(), Owner: text(e.Owner), Group: text(e.Group), ModifiedTime: timestamppb.New(e.Modified),
 	}
-	if path.IsAbs(e.Target) {
-		entry.SymlinkTarget = new(text(e.Target))
-	} else if e.Target != "" {
-		entry.SymlinkTarget = new(text(path.Join(path.Dir(e.Path), e.Target)))
+	// A link has the type of what it leads to, since older SDKs drop one that has its own.
+	for e.Type == jobs.LinkEntry {
+		target := e.Target
+		if !path.IsAbs(target) {
+			target = path.Join(path.Dir(e.Path), target)
+		}
+		entry.IsSymlink, entry.SymlinkTarget = true, new(text(target))
+		v.links++
+		if v.links > maxLinks {
+			break
+		}
+		found, err := v.service.SandboxEntries(ctx, v.caller, v.at(target), 0)
+		if err != nil { // it leads nowhere
+			break
+		}
+		e, entry.Type = found[0], fileTypes[found[0].Type]
 	}
 	return entry
 }
 
-func entryResponse(entry jobs.Entry, err error) (*envd.EntryResponse, error) {
-	return &envd.EntryResponse{Entry: entryOf(entry)}, err
+func (v *visit) entryResponse(ctx context.Context, entry jobs.Entry, err error) (*envd.EntryResponse, error) {
+	return &envd.EntryResponse{Entry: v.entryOf(ctx, entry)}, err
 }
 
 func (v *visit) stat(ctx context.Context, in *envd.PathRequest) (*envd.EntryResponse, error) {
@@ -77,20 +93,21 @@ func (v *visit) stat(ctx context.Context, in *envd.PathRequest) (*envd.EntryResp
 	if err != nil {
 		return nil, err
 	}
-	return entryResponse(entries[0], nil)
+	return v.entryResponse(ctx, entries[0], nil)
 }
 
 func (v *visit) listDir(ctx context.Context, in *envd.PathRequest) (*envd.EntryList, error) {
 	entries, err := v.service.SandboxEntries(ctx, v.caller, v.at(in.GetPath()), max(int(in.GetDepth()), 1))
 	list := new(envd.EntryList)
 	for _, entry := range entries {
-		list.Entries = append(list.Entries, entryOf(entry))
+		list.Entries = append(list.Entries, v.entryOf(ctx, entry))
 	}
 	return list, err
 }
 
 func (v *visit) makeDir(ctx context.Context, in *envd.PathRequest) (*envd.EntryResponse, error) {
-	return entryResponse(v.service.MakeSandboxFolder(ctx, v.caller, v.at(in.GetPath())))
+	entry, err := v.service.MakeSandboxFolder(ctx, v.caller, v.at(in.GetPath()))
+	return v.entryResponse(ctx, entry, err)
 }
 
 // move makes the new parent if that is what is missing, as E2B does.
@@ -98,7 +115,7 @@ func (v *visit) move(ctx context.Context, in *envd.MoveRequest) (*envd.EntryResp
 	from, to := v.at(in.GetSource()), v.resolve(in.GetDestination())
 	entry, err := v.service.RenameSandboxFile(ctx, v.caller, from, to)
 	if !service.IsKind(err, service.NotFound) {
-		return entryResponse(entry, err)
+		return v.entryResponse(ctx, entry, err)
 	}
 	if _, err := v.service.SandboxEntries(ctx, v.caller, from, 0); err != nil {
 		return nil, err
@@ -106,7 +123,8 @@ func (v *visit) move(ctx context.Context, in *envd.MoveRequest) (*envd.EntryResp
 	if _, err := v.service.MakeSandboxFolder(ctx, v.caller, v.at(path.Dir(to))); err != nil {
 		return nil, err
 	}
-	return entryResponse(v.service.RenameSandboxFile(ctx, v.caller, from, to))
+	entry, err = v.service.RenameSandboxFile(ctx, v.caller, from, to)
+	return v.entryResponse(ctx, entry, err)
 }
 
 func (v *visit) remove(ctx context.Context, in *envd.PathRequest) (*emptypb.Empty, error) {
@@ -131,7 +149,7 @@ func (v *visit) createWatcher(ctx context.Context, in *envd.WatchRequest) (*envd
 }
 
 func (v *visit) getWatcherEvents(ctx context.Context, in *envd.Watcher) (*envd.ChangeList, error) {
-	changes, err := v.changes(ctx, in, 0)
+	changes, err := v.changes(ctx, in, settleTime)
 	return &envd.ChangeList{Events: changes}, err
 }
 
@@ -152,7 +170,7 @@ func (v *visit) changes(ctx context.Context, watcher *envd.Watcher, wait time.Du
 		changes[i] = &envd.Change{Name: text(name), Type: eventTypes[change.Op]}
 		if stat && change.Op != jobs.FileRemoved && change.Op != jobs.FileRenamed {
 			if entries, err := v.service.SandboxEntries(ctx, v.caller, v.at(change.Path), 0); err == nil { // it may be gone again
-				changes[i].Entry = entryOf(entries[0])
+				changes[i].Entry = v.entryOf(ctx, entries[0])
 			}
 		}
 	}

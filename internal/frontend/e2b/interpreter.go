@@ -26,10 +26,10 @@ var formats = map[string]string{
 
 func (f *Frontend) routeInterpreter() {
 	f.inside.Handle("POST /execute", handler((*visit).execute))
-	f.inside.Handle("POST /contexts", handler((*visit).createContext))
-	f.inside.Handle("GET /contexts", handler((*visit).listContexts))
-	f.inside.Handle("POST /contexts/{id}/restart", handler((*visit).restartContext))
-	f.inside.Handle("DELETE /contexts/{id}", handler((*visit).removeContext))
+	f.contexts.Handle("POST /contexts", handler((*visit).createContext))
+	f.contexts.Handle("GET /contexts", handler((*visit).listContexts))
+	f.contexts.Handle("POST /contexts/{id}/restart", handler((*visit).restartContext))
+	f.contexts.Handle("DELETE /contexts/{id}", handler((*visit).removeContext))
 }
 
 type execution struct {
@@ -97,9 +97,12 @@ func (v *visit) execute(w http.ResponseWriter, r *http.Request) error {
 		}
 		return send(line{"type": event.Type, "text": event.Output.Text, "timestamp": time.Now().UnixNano()})
 	})
+	if err == nil && result.Status == jobs.Cancelled {
+		err = v.refusalOf(ctx, result)
+	}
 	if err != nil {
 		v.withdraw(ctx, job.ID)
-		panic(http.ErrAbortHandler) // so that a part is not taken for the whole
+		panic(http.ErrAbortHandler) // the SDKs then ask whether the sandbox is still there
 	}
 	for _, l := range slices.Concat(resultLines(result), errorLines(result), []line{{"type": "end_of_execution"}}) {
 		_ = send(l) // there is nobody to tell

@@ -27,7 +27,8 @@ import (
 const (
 	sandboxHeader = "E2b-Sandbox-Id"
 	portHeader    = "E2b-Sandbox-Port"
-	tokenHeader   = "E2b-Traffic-Access-Token"
+	// TrafficHeader carries a token of [service.UsePorts].
+	TrafficHeader = "E2b-Traffic-Access-Token"
 	// AccessHeader carries a token of [service.UseSandbox].
 	AccessHeader = "X-Access-Token"
 )
@@ -79,9 +80,9 @@ func Open(r *http.Request, svc *service.Service, target Target, share *service.S
 	if !target.ownHost && r.Header.Get("Sec-Fetch-Site") != "" {
 		return nil, problem.New(http.StatusForbidden, "a browser reaches a sandbox's port only by its own host, PORT-ID.%s", Domain(r))
 	}
-	creds := service.Credentials{Token: cmp.Or(r.Header.Get(tokenHeader), r.Header.Get(AccessHeader)), Address: r.RemoteAddr}
+	creds := service.Credentials{Token: cmp.Or(r.Header.Get(TrafficHeader), r.Header.Get(AccessHeader)), Address: r.RemoteAddr}
 	if creds.Token == "" {
-		return nil, problem.New(http.StatusUnauthorized, "a sandbox's port needs its token: send it as %s", tokenHeader)
+		return nil, problem.New(http.StatusUnauthorized, "a sandbox's port needs its token: send it as %s", TrafficHeader)
 	}
 	caller, box, err := svc.AuthenticateSandbox(r.Context(), creds, target.Sandbox, service.UsePorts, share)
 	if err != nil {
@@ -119,7 +120,7 @@ func (t Target) proxy(stream io.ReadWriteCloser) *httputil.ReverseProxy {
 // rewrite keeps Mayfly's secrets from the sandbox.
 func (t Target) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host = "http", net.JoinHostPort("localhost", strconv.Itoa(t.Port))
-	for _, name := range []string{sandboxHeader, portHeader, tokenHeader, AccessHeader, "X-Api-Key"} {
+	for _, name := range []string{sandboxHeader, portHeader, TrafficHeader, AccessHeader, "X-Api-Key"} {
 		r.Out.Header.Del(name)
 	}
 	if !t.ownHost { // these are meant for the dispatcher
