@@ -67,7 +67,8 @@ func testNamedImages(t *testing.T, s *Sandboxes, registry *testenv.ImageRegistry
 		program{name: image, job: jobs.Job{Language: "bash", Image: image, Code: `echo "$GREETING"`}, stdout: greeting + "\n"}.check(t, s)
 	}
 	run := func(language, image string) (*jobs.Result, error) {
-		return s.Run(t.Context(), &jobs.Job{Language: language, Image: image, Limits: jobs.Limits{TimeoutMS: 300_000}.Or(jobs.DefaultLimits())})
+		// With noexec, gVisor too gives it an ordinary sandbox and not a live one.
+		return s.Run(t.Context(), &jobs.Job{Language: language, Image: image, NoExec: true, Limits: jobs.Limits{TimeoutMS: 300_000}.Or(jobs.DefaultLimits())})
 	}
 
 	img := shellImage("hello", 6)
