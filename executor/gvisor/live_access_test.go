@@ -129,13 +129,11 @@ func testLivePorts(t *testing.T, box stepBox) {
 // namingProxy answers every request with its name, and keeps their paths.
 type namingProxy struct {
 	name  string
-	mu    sync.Mutex
-	paths []string
-	seen  chan struct{}
+	paths chan string
 }
 
 func newNamingProxy(name string) *namingProxy {
-	return &namingProxy{name: name, seen: make(chan struct{}, 16)}
+	return &namingProxy{name: name, paths: make(chan string, 16)}
 }
 
 func (p *namingProxy) Trust() []byte { return []byte("trust " + p.name) }
@@ -145,10 +143,7 @@ func (p *namingProxy) Serve(conn net.Conn) {
 	if err != nil {
 		return
 	}
-	p.mu.Lock()
-	p.paths = append(p.paths, request.URL.Path)
-	p.mu.Unlock()
-	p.seen <- struct{}{}
+	p.paths <- request.URL.Path
 	fmt.Fprintf(conn, "HTTP/1.0 200 OK\r\n\r\n%s\n", p.name)
 }
 
@@ -165,16 +160,13 @@ func TestLiveCallsGoToTheirStepsProxyAndSurviveARestore(t *testing.T) {
 	first, second := newNamingProxy("first"), newNamingProxy("second")
 	waiting := box.start(t, jobs.Job{Interactive: true, Code: viaProxy + `
 		mkfifo ask answer; while read <ask; do call late >answer; done &
-		echo ready; read; call one; send unread`}, first)
+		echo ready; read; call one`}, first)
 	waiting.await(t, "ready")
-	box.start(t, jobs.Job{Code: viaProxy + `call two; echo ${no_proxy%%,*}`}, second).expect(t, "ok: second\nlocalhost\n")
+	box.start(t, jobs.Job{Code: viaProxy + `call two; echo ${no_proxy%%,*}; send unread`}, second).expect(t, "ok: second\nlocalhost\n")
 	must.Do(t, waiting.controls().Close())
 	waiting.expect(t, "ok: ready\nfirst\n")
-	<-first.seen
-	<-first.seen
-	slices.Sort(first.paths)
-	if !slices.Equal(first.paths, []string{"/one", "/unread"}) {
-		t.Errorf("the first step's proxy had %q", first.paths)
+	if paths := []string{<-second.paths, <-second.paths}; !slices.Equal(paths, []string{"/two", "/unread"}) {
+		t.Errorf("the second step's proxy had %q", paths)
 	}
 	ask := jobs.Job{Code: `echo >ask; cat answer`}
 	box.start(t, ask, second).expect(t, "ok: background\n")

@@ -75,7 +75,7 @@ func (a *agent) runCell(stream *mux.Stream, s *step, run livewire.Run, usage fun
 	stopReports := report(stream, run.ReportEvery, usage)
 	c.exit, c.err = a.takeTurn(stream, c, run)
 	stopReports()
-	a.relay.finish(s.id.Address())
+	a.relay.finish(s.id.Address(), func() bool { return false })
 	c.exit.Usage = usage()
 	close(c.done)
 	if c.err != nil {

@@ -18,8 +18,8 @@ import (
 	"github.com/mayfly-fleet/mayfly/executor/internal/tunnel"
 )
 
-// connectTimeout bounds the wait for a server whose backlog is full.
-const connectTimeout = 10 * time.Second
+// patience bounds the wait for a program to take a connection, or to be done with one.
+const patience = 10 * time.Second
 
 // relay carries connections to the proxy, which listens on every address of the loopback.
 type relay struct {
@@ -96,15 +96,19 @@ func (a *agent) carry(fd int, release func()) {
 	}()
 }
 
-// finish tells the worker of every connection that was made to an address, and has each
-// end with what it holds by now.
-func (r *relay) finish(address [4]byte) {
+// finish tells the worker of every connection that a step has made. Unless abandoned says that
+// no process holds them, and so that each will end after its last byte, they end with what
+// has arrived by now.
+func (r *relay) finish(address [4]byte, abandoned func() bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.acceptRest == nil {
 		return
 	}
 	r.acceptRest()
+	if abandoned() {
+		return
+	}
 	for socket, dialled := range r.connections.Range {
 		if dialled == address {
 			_ = socket.(tunnel.Socket).SetReadDeadline(time.Unix(0, 1)) // it may be closed
@@ -135,7 +139,7 @@ func connect(family int, address unix.Sockaddr) (tunnel.Socket, error) {
 	if err != nil {
 		return socket, err
 	}
-	_ = socket.SetWriteDeadline(time.Now().Add(connectTimeout)) // it is open and pollable
+	_ = socket.SetWriteDeadline(time.Now().Add(patience)) // it is open and pollable
 	_, err = socket.WhenWritable(func(uintptr) (uintptr, unix.Errno) {
 		switch errno, _ := errors.AsType[unix.Errno](unix.Connect(fd, address)); errno {
 		case unix.EINPROGRESS, unix.EALREADY:
@@ -158,23 +162,37 @@ func connect(family int, address unix.Sockaddr) (tunnel.Socket, error) {
 // join copies both ways until the worker closes the stream, and then closes the socket.
 func join(socket tunnel.Socket, stream *mux.Stream) {
 	defer stream.Close()
-	var sending sync.WaitGroup
-	defer sending.Wait()
 	defer socket.Close()
+	var sending, delivering sync.WaitGroup
 	sending.Go(func() {
 		defer stream.CloseWrite()
 		_, _ = io.Copy(stream, socketReader{socket}) // a reset ends it too
 	})
-	delivered := make(chan struct{})
-	sending.Go(func() {
-		defer close(delivered)
+	delivering.Go(func() {
 		_, _ = io.Copy(ignoreErrors{socket}, stream)
 		sandboxenv.WithFD(socket, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) }) // it may have been reset
 	})
 	stream.AwaitClose()
 	// What the worker wrote last is still owed, but not for ever to a program that does not read.
-	_ = socket.SetWriteDeadline(time.Now().Add(connectTimeout)) // it is open
-	<-delivered
+	_ = socket.SetWriteDeadline(time.Now().Add(patience)) // it is open
+	_ = socket.SetReadDeadline(time.Now())
+	sending.Wait()
+	linger(socket)
+	delivering.Wait()
+}
+
+// linger drops what a program is still writing, so that one which writes before it reads
+// comes to its answer, and not to a reset.
+func linger(socket tunnel.Socket) {
+	const quiet = 250 * time.Millisecond
+	chunk := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(chunk)
+	for start := time.Now(); time.Since(start) < patience; {
+		_ = socket.SetReadDeadline(time.Now().Add(quiet)) // it is open
+		if _, err := socket.Read(chunk[:]); err != nil {
+			return
+		}
+	}
 }
 
 // socketReader goes on giving what has already arrived after the socket's read deadline.

@@ -50,7 +50,7 @@ func (a *agent) run(stream *mux.Stream, run livewire.Run) error {
 	exit := p.Wait()
 	stopReports()
 	streams.finish()
-	a.relay.finish(s.id.Address())
+	a.relay.finish(s.id.Address(), func() bool { return len(s.group.processes()) == 0 })
 	exit.Usage = usage()
 	return reply(stream, exit)
 }
