@@ -205,7 +205,8 @@ func (c fileCall) entry(name string) (entry jobs.Entry, err error) {
 	if err := c.answer(&entry); err != nil {
 		return jobs.Entry{}, c.refusal(err)
 	}
-	if entry.Path = name; !isEntry(entry) {
+	entry.Path = name
+	if !isEntry(entry) {
 		return jobs.Entry{}, errImpossibleEntry
 	}
 	return entry, nil

@@ -46,7 +46,8 @@ func (l *Live) Run(ctx context.Context, resolved jobs.Resolved, opts StepOptions
 	} else if job.Record || opts.Observer != nil {
 		return s.result, errors.New("a step's activity can be recorded only if both it and its sandbox have an observer")
 	}
-	if s.lang.Language = l.language(job.Language); s.lang.Language == nil {
+	s.lang.Language = l.language(job.Language)
+	if s.lang.Language == nil {
 		return conclude(s.result, &Verdict{jobs.Failed, fmt.Sprintf("the sandbox's node has no language %q", job.Language)})
 	}
 	if err := s.admit(job, s.lang); err != nil {
@@ -246,7 +247,8 @@ func (s *liveStep) place(begin *livewire.Begin, source File) []File {
 		}
 	}
 	own = s.placed.files(own, nil)
-	if s.plots = s.lang.MayPlot(s.job); s.plots {
+	s.plots = s.lang.MayPlot(s.job)
+	if s.plots {
 		own = append(own, plotFiles(path.Join(folder, plotDir))...)
 	}
 	return own

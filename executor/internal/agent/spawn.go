@@ -133,7 +133,8 @@ func isProgram(name string) bool {
 // reap waits for the agent's children, and for the orphans that PID 1 inherits.
 func (a *agent) reap(exits <-chan os.Signal) {
 	for range exits {
-		if orphans := a.reapEnded(); orphans {
+		orphans := a.reapEnded()
+		if orphans {
 			a.sweep()
 		}
 	}
