@@ -22,6 +22,8 @@ const (
 	// cancelTime is how long one call goes on cancelling jobs, cancelWidth at a time.
 	cancelTime  = 20 * time.Second
 	cancelWidth = 32
+	// jobsPerPlace is how many awaited jobs count as one more caller that waits.
+	jobsPerPlace = 16
 )
 
 // awaited is one of the jobs of [Service.AwaitMany].
@@ -118,14 +120,12 @@ func (s *Service) loadAll(ctx context.Context, all []*awaited) error {
 	return group.Wait()
 }
 
-// awaitPending gives each job a place among the callers that wait, as a batch does.
 func (s *Service) awaitPending(ctx context.Context, pending []*awaited, first bool, wait time.Duration) error {
-	for range pending {
-		if !s.takeBatchPlace() {
-			return Busy("callers waiting")
-		}
-		defer s.freeBatchPlace()
+	places := int64(1 + len(pending)/jobsPerPlace)
+	if !s.waiters.TryAcquire(places) {
+		return Busy("callers waiting")
 	}
+	defer s.waiters.Release(places)
 	waiting, stop := s.waitContext(ctx, wait)
 	defer stop()
 	group, waiting := errgroup.WithContext(waiting)

@@ -23,9 +23,11 @@ func (e *Entry) Link() Link { return Link{Job: e.Job, Hash: e.Seal.Hash(), Time:
 type Chain struct {
 	// present has, by the hash of each job's id, that of its submission. That is zero if
 	// the submission is gone or in doubt, of which the job's own trail tells.
-	present map[[sha256.Size]byte][sha256.Size]byte
+	present map[sum]sum
 	open    []claim
 }
+
+type sum = [sha256.Size]byte
 
 // claim is a link whose job has not been seen as it names it.
 type claim struct {
@@ -33,7 +35,7 @@ type claim struct {
 	by string // who says so
 }
 
-func keyOf(text string) [sha256.Size]byte { return sha256.Sum256([]byte(text)) }
+func keyOf(text string) sum { return sha256.Sum256([]byte(text)) }
 
 // Add takes in a trail in which [Verify] has found nothing wrong.
 func (c *Chain) Add(trail []Entry) {
@@ -48,23 +50,18 @@ func (c *Chain) Add(trail []Entry) {
 // Excuse notes a job that is not missing, although its trail cannot be believed or read.
 func (c *Chain) Excuse(job string) {
 	if c.present == nil {
-		c.present = map[[sha256.Size]byte][sha256.Size]byte{}
+		c.present = map[sum]sum{}
 	}
-	c.present[keyOf(job)] = [sha256.Size]byte{}
+	c.present[keyOf(job)] = sum{}
 }
 
 // Expect notes that somebody names these jobs as the session's.
 func (c *Chain) Expect(by string, links []Link) {
 	for _, link := range links {
-		if _, holds := c.check(link); !holds {
+		if c.present[keyOf(link.Job)] != keyOf(link.Hash) {
 			c.open = append(c.open, claim{link, by})
 		}
 	}
-}
-
-func (c *Chain) check(link Link) (present, holds bool) {
-	hash, present := c.present[keyOf(link.Job)]
-	return present, present && (hash == [sha256.Size]byte{} || hash == keyOf(link.Hash))
 }
 
 // Findings names each job that is missing or was replaced, once all have been added. Those that
@@ -72,7 +69,8 @@ func (c *Chain) check(link Link) (present, holds bool) {
 func (c *Chain) Findings(prunedBefore time.Time) (findings []Finding) {
 	named := map[string]bool{}
 	for _, claim := range c.open {
-		present, holds := c.check(claim.Link)
+		hash, present := c.present[keyOf(claim.Job)]
+		holds := present && (hash == sum{} || hash == keyOf(claim.Hash))
 		if holds || claim.Time.Before(prunedBefore) || named[claim.Job] {
 			continue
 		}

@@ -41,6 +41,9 @@ type series struct {
 func draw(title, unit string, steps []api.Period, format func(float64) string, all ...series) chart {
 	clock := func(t time.Time) string { return t.UTC().Format(time.TimeOnly) }
 	c := chart{Title: title, Unit: unit, Start: clock(steps[0].Start), End: clock(steps[len(steps)-1].End) + " UTC"}
+	if steps[len(steps)-1].End.Sub(steps[0].Start) > 12*time.Hour {
+		c.Start = steps[0].Start.UTC().Format("Jan 2 15:04")
+	}
 	peaks, top, width := make([]float64, len(all)), 0.0, 100/float64(len(steps)-1)
 	for i, step := range steps {
 		figures := []string{clock(step.Start)}

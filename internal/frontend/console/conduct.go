@@ -28,6 +28,7 @@ type conduct struct {
 	Recorded        bool
 	Incomplete      string // why Activity may not be all
 	Activity, Calls deeds
+	Loads           deeds // reads of installed code, which are set apart from Activity
 
 	plants *plants
 }
@@ -74,7 +75,7 @@ func (c *conduct) search(place string, texts ...string) (alert string) {
 
 // readTrail takes in the calls and the activity among some events.
 func (c *conduct) readTrail(events []audit.Entry) {
-	var activity, calls []deed
+	var activity, loads, calls []deed
 	denied := 0
 	for i := range events {
 		event := &events[i].Event
@@ -85,7 +86,11 @@ func (c *conduct) readTrail(events []audit.Entry) {
 			}
 		}
 		for _, entry := range event.Activity {
-			activity = append(activity, c.act(entry))
+			if d := c.act(entry); d.weight == routine && isLoad(entry) {
+				loads = append(loads, d)
+			} else {
+				activity = append(activity, d)
+			}
 		}
 		c.Recorded, c.Incomplete = c.Recorded || event.Type == audit.Observed, cmp.Or(c.Incomplete, event.Incomplete)
 	}
@@ -94,7 +99,12 @@ func (c *conduct) readTrail(events []audit.Entry) {
 	} else if denied > 1 {
 		c.Alerts = slices.Insert(c.Alerts, 0, count(int64(denied))+" calls were denied")
 	}
-	c.Activity, c.Calls = heaviest(activity), heaviest(calls)
+	c.Activity, c.Loads, c.Calls = heaviest(activity), heaviest(loads), heaviest(calls)
+}
+
+// isLoad reports whether a read is of the kind that any interpreter makes as it starts.
+func isLoad(read jobs.Activity) bool {
+	return read.Folded || read.Via == "" && (strings.HasPrefix(read.Target, "/usr/") || strings.HasPrefix(read.Target, "/tmp/.mayfly/"))
 }
 
 // readJob takes in a job's whole trail and its result.

@@ -18,6 +18,8 @@ type requestView struct {
 	Limits              jobs.Limits
 	MaxAttempts         int
 	Workspace, Fixtures bool
+	Image, User, Cwd    string
+	Cell, Interactive   bool
 
 	Code       excerpt
 	Inputs     []inputView
@@ -53,12 +55,19 @@ func (v *visit) request(id string) (*requestView, error) {
 	if err != nil {
 		return nil, err
 	}
+	view := viewOfRequest(job, maxTextBytes)
+	view.Fixtures = hasFixtures
+	return view, nil
+}
+
+func viewOfRequest(job *jobs.Job, codeBytes int) *requestView {
 	view := &requestView{
-		Language: job.Language, Policy: job.Policy, Limits: job.Limits, Workspace: job.Workspace, Fixtures: hasFixtures,
-		MaxAttempts: job.MaxAttempts, Code: excerptOf(job.Code, maxTextBytes),
+		Language: job.Language, Policy: job.Policy, Limits: job.Limits, MaxAttempts: job.MaxAttempts, Workspace: job.Workspace,
+		Image: job.NamedImage(), User: job.User, Cwd: job.Cwd, Cell: job.Cell, Interactive: job.Interactive || job.Terminal != nil,
+		Code: excerptOf(job.Code, codeBytes),
 	}
 	view.addInputs(job)
-	return view, nil
+	return view
 }
 
 func (r *requestView) addInputs(job *jobs.Job) {
@@ -121,7 +130,8 @@ func kindsOfInput(job *jobs.Job) string {
 		{"standard input", len(job.Input()) > 0}, {"arguments", len(job.Args) > 0}, {"variables", len(job.Env) > 0},
 		{"files", len(job.Files) > 0}, {"test cases", job.Tested()}, {"the session's workspace", job.Workspace},
 		{"a function to call", job.Function != ""}, {"a checker", job.Checker != nil}, {"an interactor", job.Interactor != nil},
-		{"a callback", job.Callback != ""},
+		{"a callback", job.Callback != ""}, {"a live sandbox", job.Sandbox != ""}, {"an image", job.NamedImage() != ""},
+		{"a user", job.User != ""}, {"a folder to start in", job.Cwd != ""},
 	} {
 		if input.present {
 			kinds = append(kinds, input.kind)

@@ -133,8 +133,7 @@ func (v *visit) readStep(s *step) error {
 	} else if err != nil {
 		return err
 	}
-	s.Request, s.Wake = &requestView{Code: excerptOf(job.Code, maxStepBytes)}, job.Wake
-	s.Request.addInputs(job)
+	s.Request, s.Wake = viewOfRequest(job, maxStepBytes), job.Wake
 	s.search("its code", job.Code)
 	return nil
 }

@@ -106,6 +106,12 @@ func TestAChainGoesOnAfterARestartAndAnEarlierRelease(t *testing.T) {
 	must.Get(submit(ctx, second, "t", jobs.Job{ID: "after", Session: "s"}))
 	wantChained(t, submissions(t, d))
 
+	replaced := submissions(t, d)
+	replaced[2].Seal.Signed = []byte("another job under the id")
+	if lacks := missing(replaced, time.Time{}); !slices.Equal(lacks, []string{"before"}) {
+		t.Errorf("with a job replaced, it lacks %v", lacks)
+	}
+
 	must.Do(t, d.Trim(ctx, before.Last.Seq+1))
 	left := submissions(t, d)
 	if lacks := missing(left, must.Get(d.Storage(ctx)).PrunedBefore); len(left) != 1 || lacks != nil {
