@@ -1,7 +1,6 @@
 package console
 
 import (
-	"cmp"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -36,7 +35,7 @@ func outputOf(r *jobs.Result, most int) outputView {
 		view.Value = new(excerptOf(*r.Value, most))
 	}
 	if e := r.Exception; e != nil {
-		view.Exception = new(excerptOf(cmp.Or(e.Traceback, e.Name+": "+e.Message), most))
+		view.Exception = new(excerptOf(e.Name+": "+e.Message, most)) // standard error has the traceback
 	}
 	displays, left := head(r.Displays, maxPlots)
 	for i, display := range displays {
