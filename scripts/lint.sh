@@ -35,9 +35,11 @@ check flake8 flake8 --max-line-length=120 "${python[@]}"
 check mypy mypy --strict --cache-dir=/dev/null "${python[@]}"
 check tsc scripts/mcp-client.sh
 check tsc scripts/typescript-client.sh
-# This includes go vet. Without cgo, what it compiles serves for the programs too. It analyses
-# all that a package imports, which for the few lines of mayfly-gvisor is a whole kernel.
+# This includes go vet. Without cgo, what it compiles serves for the programs too.
 listed=$(go list -e -f '{{.Dir}}' ./...)
 mapfile -t packages < <(grep -v '/cmd/mayfly-gvisor$' <<<"$listed")
 check golangci-lint env CGO_ENABLED=0 golangci-lint run --allow-parallel-runners "${packages[@]}"
+# These linters analyse all that a package imports, which for mayfly-gvisor is a whole kernel.
+[[ -n ${MAYFLY_TEST_ALL:-} ]] || shallow=--disable=govet,staticcheck,modernize
+check golangci-lint env CGO_ENABLED=0 golangci-lint run --allow-parallel-runners ${shallow:+"$shallow"} ./cmd/mayfly-gvisor
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

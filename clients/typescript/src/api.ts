@@ -46,6 +46,8 @@ export interface AuditEntry {
   job: string;
   /** Attempts spent so far. */
   attempt?: number;
+  /** Calls denied so far, in all attempts. */
+  denials?: number;
   /** Who asked for this, on submission, approval, rejection and cancellation. */
   actor?: string;
   reason?: string;
@@ -53,6 +55,8 @@ export interface AuditEntry {
   image?: string;
   /** Digest of the job or result stored with the event. */
   payload_sha256?: string;
+  /** On a submission: earlier jobs of its session. */
+  follows?: AuditLink[];
   /** On the approval of a job with a workspace: the only files that it may start from, or none for a session that has none. */
   snapshot?: string;
   /** On a called event. */
@@ -72,6 +76,14 @@ export interface AuditEntry {
   /** On the events of a live sandbox's own trail, where job is the sandbox's id. */
   sandbox?: AuditSandboxEvent;
   seal: AuditSeal;
+}
+
+export interface AuditLink {
+  job: string;
+  /** Of the job's submitted event. */
+  sha256: string;
+  /** Of that event, which tells whether the retention has dropped it. */
+  time: string;
 }
 
 export interface AuditOutcome {
@@ -113,8 +125,10 @@ export interface AuditRequest {
   probe?: boolean;
   /** Whether its trail holds what the program does, in observed events. */
   record?: boolean;
+  /** The full name of the image that the job or its sandbox names. */
+  image?: string;
   /** The live sandbox that the job runs in. */
-  step?: AuditStep;
+  step?: AuditSandboxStep;
   /** Whether it needs a live sandbox: that one, or one that is made for it alone. */
   live?: boolean;
   cell?: boolean;
@@ -176,15 +190,24 @@ export interface AuditSandboxSpec {
   labels?: Record<string, string>;
   /** Whether what its programs do is recorded. */
   record?: boolean;
-  /** What its background processes can reach, if it has a proxy. */
-  network?: Network;
-  /** Digest of the session's fixtures, whose mocks answer its background processes. */
-  fixtures_sha256?: string;
-  fixtures_attachment?: string;
-  /** Digest of the policy's mocks, seed and cap on calls. */
-  mocks_sha256?: string;
-  quota?: Quota;
-  tenant_quota?: Quota;
+  /** Narrows the policy's allowlist for all its jobs. */
+  egress?: string[];
+  /** Narrows the policy's credentials likewise. */
+  credentials?: string[];
+  /** How far its policy lets its lifetime be extended. */
+  latest_end: string;
+  /** The parent's snapshot that it started from. */
+  parent_snapshot?: string;
+}
+
+export interface AuditSandboxStep {
+  sandbox: string;
+  /** The sandbox's, when the job was accepted. It does not run after another. */
+  rollbacks?: number;
+  /** Whether the job only starts or resumes the sandbox. */
+  wake?: boolean;
+  /** That of a cell. */
+  context?: string;
 }
 
 export interface AuditSeal {
@@ -209,14 +232,8 @@ export interface AuditStanding {
   snapshot_time?: string;
   /** How often it has gone back to a snapshot after a loss. */
   rollbacks?: number;
-}
-
-export interface AuditStep {
-  sandbox: string;
-  /** The sandbox's, when the job was accepted. It does not run after another. */
-  rollbacks?: number;
-  /** Whether the job only starts or resumes the sandbox. */
-  wake?: boolean;
+  /** The fixtures_attachment whose files it had been given by its latest snapshot. */
+  planted?: string;
 }
 
 export interface AuditWorkspaceLimits {
@@ -393,6 +410,10 @@ export interface Fixtures {
   files?: FixtureFile[];
   /** Set for each job, unless the job sets that variable. */
   env?: Record<string, string>;
+  /** Secrets that the rest holds, by name. The console points out where they turn up, and no job is given this list. */
+  canaries?: Record<string, string>;
+  /** Record the activity of each job, as if it had asked. */
+  record?: boolean;
 }
 
 export interface Fork {
@@ -636,6 +657,10 @@ export interface NewSandbox {
   /** Whether its trail and those of its jobs hold what programs do; true when left out. False does not override the policy. */
   record?: boolean;
   labels?: Record<string, string>;
+  /** Narrows the policy's allowlist to these hosts. Empty, it denies all. */
+  egress?: string[];
+  /** Narrows the policy's credentials to these. */
+  credentials?: string[];
 }
 
 export interface Omission {
@@ -658,6 +683,9 @@ export interface Period {
   waiting: number;
   /** The mean number of jobs that ran. */
   running: number;
+  /** The most jobs that were queued or held at one time. */
+  peak_waiting: number;
+  peak_running: number;
   finished: number;
   /** Those that finished with the status ok. */
   ok: number;
@@ -680,10 +708,16 @@ export interface Policy {
   /** The folders in which a program can write. */
   writable: string[];
   noexec: boolean;
+  /** Whether live workers can record the activity of a job in each of those languages. */
+  records: boolean;
+  /** Patterns of the images that a job or a sandbox may name. */
+  images?: string[];
   /** The most that a session's workspace holds; zero if the policy disables workspaces. */
   workspace_bytes: number;
   /** How long a workspace outlasts its latest use. */
   workspace_idle_ms: number;
+  /** Left out if the policy allows no live sandbox, or no live worker has them. */
+  sandboxes?: SandboxPolicy;
   /** The egress allowlist. */
   hosts: string[];
   /** Those that a mock answers for. */
@@ -842,6 +876,8 @@ export interface SandboxInfo {
   isolation: string;
   image?: string;
   limits: Limits;
+  /** The most that one of its jobs may ask for. */
+  ceilings: Limits;
   labels?: Record<string, string>;
   /** Whether what its programs do is recorded. */
   record: boolean;
@@ -852,6 +888,8 @@ export interface SandboxInfo {
   created: string;
   /** When its lifetime ends. */
   expires: string;
+  /** The furthest that its policy lets expires be moved. */
+  latest_end: string;
   idle_ms: number;
   /** The id of its latest snapshot, from a pause or a fork. */
   snapshot?: string;
@@ -863,6 +901,13 @@ export interface SandboxList {
   sandboxes: SandboxInfo[];
   /** Pass as cursor to get the following page. */
   next?: string;
+}
+
+export interface SandboxPolicy {
+  /** Those whose own programs it has. */
+  languages: string[];
+  /** The limits of one that states none. */
+  defaults: Limits;
 }
 
 export interface SandboxUpdate {
@@ -902,7 +947,7 @@ export interface Services {
 
 export interface SessionQuota {
   id: string;
-  /** By budget: jobs, jobs_per_minute, cpu_ms and concurrent. */
+  /** By budget: jobs, jobs_per_minute, cpu_ms and concurrent; and sandboxes and sandbox_memory_mb, if there is a quota or a use. */
   quota: Record<string, Meter>;
   /** The same for all sessions of the tenant together. */
   tenant_quota: Record<string, Meter>;
@@ -910,7 +955,7 @@ export interface SessionQuota {
 
 export interface SessionSummary {
   id: string;
-  /** By budget: jobs, jobs_per_minute, cpu_ms and concurrent. */
+  /** By budget: jobs, jobs_per_minute, cpu_ms and concurrent; and sandboxes and sandbox_memory_mb, if there is a quota or a use. */
   quota: Record<string, Meter>;
   /** The same for all sessions of the tenant together. */
   tenant_quota: Record<string, Meter>;
