@@ -29,11 +29,11 @@ func TestWaitAllAsksOnlyForWhatIsPending(t *testing.T) {
 	for i := range 1001 {
 		ids = append(ids, strconv.Itoa(i))
 	}
-	var order string
+	var order []string
 	for _, job := range must.Get(serve(t, s).WaitAll(t.Context(), ids...)) {
-		order += job.ID
+		order = append(order, job.ID)
 	}
-	if order != "cab" || !strings.Contains(s.bodies[1], `["b"]`) || !strings.Contains(s.bodies[2], `["999"]`) {
+	if strings.Join(order, "") != "cab" || !strings.Contains(s.bodies[1], `["b"]`) || !strings.Contains(s.bodies[2], `["999"]`) {
 		t.Errorf("got %s after %q", order, s.bodies[1:])
 	}
 }

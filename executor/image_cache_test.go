@@ -82,7 +82,7 @@ func TestAPullOutlastsItsJobAndServesTheNext(t *testing.T) {
 		impatient, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		var waiting sync.WaitGroup
-		for _, name := range strings.Fields("a a a b c d") {
+		for name := range strings.FieldsSeq("a a a b c d") {
 			waiting.Go(func() {
 				if _, _, _, err := e.useImage(impatient, ImagePin{Name: name}); err == nil {
 					t.Error("a job waited beyond its context")

@@ -18,6 +18,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/client"
 	"github.com/mayfly-fleet/mayfly/internal/must"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/policy"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
@@ -32,6 +33,7 @@ policies:
   brief: {sandboxes: {max_lifetime: 1h}}
 tenants:
   one:
+    fixtures: true
     policies: [default, few, metered, guarded, mocked, strict, brief]
     tokens: [{name: a, token: the-token-of-tenant-one}, {name: boss, token: the-token-of-tenant-boss, role: approver}]
   two:
@@ -166,6 +168,9 @@ func (s liveServer) forksAreIndependent(t *testing.T) {
 	if again := must.Get(parent.client.ForkSandbox(ctx, parent.id, request)); again[0].ID != copies[0].ID || again[1].ID != copies[1].ID {
 		t.Error("a repeated request made other copies")
 	}
+	must.Get(parent.client.EndSandbox(ctx, copies[0].ID))
+	isRefused(t, errorOf(parent.client.ForkSandbox(ctx, parent.id, request)), http.StatusConflict, "has ended")
+	liveBox{t, parent.client, copies[1].ID}.prints("cat note", "child\n")
 	parent.wentThrough("created resumed snapshotted")
 }
 
@@ -233,6 +238,14 @@ func (s liveServer) appliesPolicies(t *testing.T) {
 	must.Get(b.client.EndSandbox(ctx, b.id))
 	b.ends(held, jobs.Cancelled, "its sandbox has ended")
 
+	b = s.sandbox(t, api.NewSandbox{})
+	must.Get(b.client.PutFixtures(ctx, t.Name(), &policy.Fixtures{Files: []policy.FixtureFile{{Path: "planted", Content: "canary\n"}}}))
+	nowhere := b.job("true")
+	nowhere.Cwd = "/nowhere"
+	b.ends(must.Get(b.client.Submit(ctx, nowhere)).ID, jobs.Failed, "/nowhere")
+	b.prints("cat planted; rm planted", "canary\n")
+	b.prints("ls", "")
+
 	const fetch = `python3 -c 'import urllib.request as r; print(r.urlopen("http://tool.example/%s").read().decode(), end="")'`
 	b = s.sandbox(t, api.NewSandbox{Policy: "mocked"})
 	step := b.prints(strings.Replace(fetch, "%s", "step", 1)+"\n(until [ -e go ]; do sleep 0.05; done; "+strings.Replace(fetch, "%s", "later", 1)+" >got) &", "mocked\n")
@@ -267,6 +280,7 @@ func (s liveServer) namesWhatIsWrong(t *testing.T) {
 		"belongs to session": {Session: "other"},
 		"is under policy":    {Policy: "guarded"},
 		"limits.memory_mb":   {Limits: jobs.Limits{MemoryMB: 64}},
+		"isolation":          {Isolation: jobs.VM},
 		"egress":             {Egress: []string{}},
 		"max_attempts":       {MaxAttempts: 2},
 	} {

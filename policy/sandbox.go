@@ -32,12 +32,14 @@ func (s Sandboxes) Validate() error {
 	return nil
 }
 
-// NoSandboxes says why the policy allows no live sandbox, and is empty if it does. Such a
-// sandbox can write and execute anywhere, so it cannot keep a rule about folders.
+// NoSandboxes says why the policy allows no live sandbox, and is empty if it does. A rule
+// that such a sandbox cannot keep rules it out.
 func (p Policy) NoSandboxes() string {
 	switch {
 	case p.Sandboxes.Disabled:
 		return "the policy disables live sandboxes"
+	case p.Workspace.Disabled:
+		return "the policy disables workspaces, and a live sandbox keeps files too"
 	case p.Folders.Writable != nil || p.Folders.NoExec:
 		return "the policy sets writable or noexec, and a live sandbox can write and execute anywhere"
 	default:

@@ -31,7 +31,7 @@ var unobservable = strings.Fields(`openat2 open_by_handle_at open_tree move_moun
 func observeIfAsked(args []string) error {
 	var stat unix.Stat_t
 	if unix.Fstat(activity.FD, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFIFO {
-		return nil
+		return nil //nolint:nilerr // there is no such descriptor
 	}
 	switch {
 	case slices.Contains(args, "gofer"):

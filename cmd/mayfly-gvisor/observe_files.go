@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"path"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
@@ -226,7 +227,7 @@ func (p program) truncate(arg pathArgument, length int64) error {
 		return linuxerr.EINVAL
 	}
 	err := p.setStat(writes, arg, vfs.SetStatOptions{Stat: linux.Statx{Mask: linux.STATX_SIZE, Size: uint64(length)}, NeedWritePerm: true, ClearPrivs: true})
-	if err == linuxerr.ErrExceedsFileSizeLimit {
+	if errors.Is(err, linuxerr.ErrExceedsFileSizeLimit) {
 		_ = p.SendSignal(kernel.SignalInfoNoInfo(linux.SIGXFSZ, p.Task, p.Task)) // it fails only if the program is ending
 		return linuxerr.EFBIG
 	}

@@ -38,10 +38,11 @@ func (n notebook) start(job jobs.Job) *runningStep {
 func (n notebook) ends(cell *runningStep, pattern string) *jobs.Result {
 	n.Helper()
 	result, err := cell.wait()
-	got := ending(result, err)
+	parts := []string{ending(result, err)}
 	for _, display := range result.Displays {
-		got += fmt.Sprint(slices.Sorted(maps.Keys(display)))
+		parts = append(parts, fmt.Sprint(slices.Sorted(maps.Keys(display))))
 	}
+	got := strings.Join(parts, "")
 	if result.Value != nil {
 		got += "=" + *result.Value
 	}

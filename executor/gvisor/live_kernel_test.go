@@ -152,7 +152,7 @@ func TestLiveKernel(t *testing.T) {
 		for range 2 {
 			restored := other.open(t, checkpoint)
 			restored.expect(t, "", `cat </dev/tcp/127.0.0.1/8000; cat file; echo mine >file; stat -c %u:%g /usr/bin/added`, "2\ntext\n5:6\n")
-			for _, fresh := range strings.Fields(restored.run(t, "", `hostname; od -An -N8 -tx8 /dev/urandom`).Stdout) {
+			for fresh := range strings.FieldsSeq(restored.run(t, "", `hostname; od -An -N8 -tx8 /dev/urandom`).Stdout) {
 				seen[fresh] = true
 			}
 		}

@@ -64,7 +64,7 @@ func feed(ctx context.Context, conn connection, id string, stdin io.Reader) erro
 	pieces := bufio.NewReaderSize(struct{ io.Reader }{stdin}, inputPiece) // a file's own WriteTo makes small ones
 	err := sendAll(ctx, conn, id, interruptible(ctx, pieces))
 	if ctx.Err() != nil || isHTTPStatus(err, http.StatusConflict) {
-		return nil
+		return nil //nolint:nilerr // nothing reads the input any more
 	}
 	return err
 }

@@ -57,7 +57,7 @@ func (p pipeline) send(method, url, body, lastEvent string) *http.Response {
 	request := must.Get(http.NewRequestWithContext(p.t.Context(), method, url, strings.NewReader(body)))
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Last-Event-ID", lastEvent)
-	return must.Get(http.DefaultClient.Do(request)) //nolint:bodyclose // the caller does
+	return must.Get(http.DefaultClient.Do(request))
 }
 
 func (p pipeline) ask(method, url, body string) string {
@@ -79,7 +79,7 @@ func (p pipeline) wait(query, body string) string {
 
 // follow returns a function that reads the next event: its id, and its name, job, status and output.
 func (p pipeline) follow(url, after string) (next func() (id, event string)) {
-	response := p.send("GET", url, "", after) //nolint:bodyclose // at the end of the test
+	response := p.send("GET", url, "", after)
 	p.t.Cleanup(func() { response.Body.Close() })
 	lines := bufio.NewScanner(response.Body)
 	return func() (id, event string) {

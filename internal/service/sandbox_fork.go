@@ -64,7 +64,8 @@ func (s *Service) ForkSandbox(ctx context.Context, c Caller, id string, asked ap
 	if err == nil {
 		return list, nil
 	}
-	if asked.ID == "" || !mayPass(err) {
+	// After a repeat, the copies may be in use.
+	if repeat := from.ID != parent.ID; !repeat && (asked.ID == "" || !mayPass(err)) {
 		for _, key := range keys {
 			s.abandon(ctx, c, key, "a copy of its fork could not be started: "+classify(err).Message)
 		}

@@ -32,6 +32,8 @@ func (s *Service) joinSandbox(ctx context.Context, c Caller, job *jobs.Job) (*sa
 		return nil, jobs.Invalid("session", "the sandbox belongs to session %q", box.Session)
 	case job.Policy != box.Spec.Policy:
 		return nil, jobs.Invalid("policy", "the sandbox is under policy %q", box.Spec.Policy)
+	case job.Isolation.AtLeast(c.rules.Policies[job.Policy].Isolation).AtLeast(box.Spec.Isolation) != box.Spec.Isolation:
+		return nil, jobs.Invalid("isolation", "the job or its policy needs more than the sandbox's %s", box.Spec.Isolation)
 	}
 	refusal := usable(box)
 	if refusal != nil && job.ID != "" {

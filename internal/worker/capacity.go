@@ -49,7 +49,7 @@ type capacity struct {
 	unread     int      // tickets whose jobs have yet to ask for their share
 	waiting    []*share // in the order of their tickets
 	running    []*share
-	kept       resources     // by live sandboxes
+	kept       resources     // by live sandboxes; their cores keep no job out, but let other workers go first
 	crowded    time.Time     // since when too many jobs have wanted the cores, or zero
 	announcing bool          // announce is about to be called
 	changed    chan struct{} // fires when there may be more room
@@ -96,7 +96,7 @@ func (l load) with(s, asker *share) load {
 // loadFor sums the running jobs that count selects. This and the methods up to
 // [capacity.room] need the lock held.
 func (c *capacity) loadFor(asker *share, count func(*share) bool) (l load) {
-	l.resources = c.kept
+	l.memoryMB = c.kept.memoryMB
 	for _, s := range c.running {
 		if count(s) {
 			l = l.with(s, asker)
@@ -226,7 +226,7 @@ func (c *capacity) vacancies() (n int, idle bool) {
 	for l := held; n < c.maxWaiting-len(c.waiting) && c.fits(usual, l); l = l.with(usual, usual) {
 		n++
 	}
-	return n - c.unread, held.milliCPUs+core/2 < c.total.milliCPUs
+	return n - c.unread, held.milliCPUs+c.kept.milliCPUs+core/2 < c.total.milliCPUs
 }
 
 // state returns the number of running jobs, and what the dispatcher must know of the

@@ -46,6 +46,7 @@ type liveSandbox struct {
 	meter    meter
 	changing sync.Mutex // held to take a snapshot, and to thaw
 	freezing sync.Mutex // keeps a freeze and a thaw in the order in which they were decided
+	planting sync.Mutex // held to give it fixtures, and with the host's lock to change planted
 	noting   sync.Mutex // one event at a time, since each names the one before
 	leaving  sync.Once
 
@@ -56,6 +57,7 @@ type liveSandbox struct {
 	lastUsed     time.Time
 	standing     audit.Standing
 	checked      time.Time // when that was read
+	spent        bool      // it is frozen until its CPU budgets have something left
 	suspect      bool      // it is frozen until its record has been read again
 	frozen       time.Time // since when it has stood still, or zero while it runs
 	stalled      time.Time // when it last ran on after standing still for long
@@ -135,6 +137,7 @@ func (b *liveSandbox) tend(ctx context.Context) time.Duration {
 		b.recheck(ctx)
 	}
 	computing, spent := b.measure(ctx, false)
+	b.holdIfSpent(spent != nil)
 
 	h.mu.Lock()
 	now, drainBy, idle, expires := time.Now(), h.drainBy, b.users == 0, b.standing.Expires
@@ -235,12 +238,12 @@ func (b *liveSandbox) freeze(onlyIfSuspect bool) bool {
 	return err == nil
 }
 
-// thaw lets the sandbox run on, unless it is suspect. The caller holds changing.
+// thaw lets the sandbox run on, unless it is suspect or over quota. The caller holds changing.
 func (b *liveSandbox) thaw() {
 	b.freezing.Lock()
 	defer b.freezing.Unlock()
 	b.host.mu.Lock()
-	due := !b.suspect
+	due := !b.suspect && !b.spent
 	if due && !b.frozen.IsZero() {
 		if time.Since(b.frozen) > stallAfter {
 			b.stalled = time.Now()
@@ -313,7 +316,7 @@ func (b *liveSandbox) leaveThen(cause error, record func() error) {
 		ctx, cancel := context.WithTimeout(context.Background(), destroyTime)
 		defer cancel()
 		err := b.live.Destroy(ctx)
-		b.measure(ctx, true)
+		b.charge(ctx)
 		b.sealRecord(ctx)
 		if recordErr := record(); !isNotHere(recordErr) {
 			err = errors.Join(err, recordErr)

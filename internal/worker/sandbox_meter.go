@@ -44,7 +44,7 @@ func (b *liveSandbox) measure(ctx context.Context, exact bool) (computing bool, 
 	account := b.run.Meter(b.sessionQuota, b.tenantQuota)
 	h.mu.Unlock()
 
-	if used-m.charged >= minCharge || exact && used > m.charged {
+	if used-m.charged >= minCharge || m.spent != nil || exact && used > m.charged {
 		ctx, cancel := context.WithTimeout(ctx, quotaTimeout)
 		defer cancel()
 		if balances, err := h.cfg.Quotas.Charge(ctx, account, used); err == nil {
@@ -52,6 +52,25 @@ func (b *liveSandbox) measure(ctx context.Context, exact bool) (computing bool, 
 		}
 	}
 	return m.milliCPUs > 0, m.spent
+}
+
+// charge brings the session's charge exactly up to date.
+func (b *liveSandbox) charge(ctx context.Context) { _, _ = b.measure(ctx, true) }
+
+// holdIfSpent keeps the sandbox frozen for as long as it is over quota, whether or not it can be paused.
+func (b *liveSandbox) holdIfSpent(spent bool) {
+	b.host.mu.Lock()
+	was := b.spent
+	b.spent = spent
+	b.host.mu.Unlock()
+	switch {
+	case spent && !was:
+		b.freeze(false)
+	case was && !spent:
+		b.changing.Lock()
+		defer b.changing.Unlock()
+		b.thaw()
+	}
 }
 
 func spentBudget(account ratelimit.Job, balances ratelimit.Balances) *ratelimit.DeniedError {

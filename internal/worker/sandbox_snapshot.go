@@ -30,7 +30,7 @@ var errInUse = errors.New("the sandbox is in use")
 type pause struct {
 	actor, reason string
 	force         bool // even under running steps
-	overQuota     bool // which is then their status; and if the pause fails, the sandbox stays frozen
+	overQuota     bool // which is then their status
 	orLose        bool // if the pause fails, the sandbox cannot stay
 }
 
@@ -44,7 +44,7 @@ func (h *sandboxHost) snapshotOnRequest(ctx context.Context, request sandboxes.S
 	if request.Pause { // which goes on if its caller does not
 		after, err = box.pause(h.lifetime, pause{actor: request.Actor, reason: "paused by " + request.Actor, force: true})
 	} else {
-		after, err = box.snapshot(h.lifetime, request.Actor)
+		after, err = box.snapshot(ctx, request.Actor)
 	}
 	switch {
 	case err == nil:
@@ -86,13 +86,11 @@ func (b *liveSandbox) pauseUnasked(ctx context.Context, how pause) bool {
 // pause stores the sandbox and destroys it. Nothing of it runs between the two, so whatever
 // a step has reported is in the snapshot. After an error it runs on.
 func (b *liveSandbox) pause(ctx context.Context, how pause) (*sandboxes.Sandbox, error) {
-	h := b.host
-	if err := h.saving.Acquire(ctx, 1); err != nil {
+	done, err := b.turnToSave(ctx)
+	if err != nil {
 		return nil, err
 	}
-	defer h.saving.Release(1)
-	b.changing.Lock()
-	defer b.changing.Unlock()
+	defer done()
 	if err := b.beginPause(how.force); err != nil {
 		return nil, err
 	}
@@ -107,9 +105,23 @@ func (b *liveSandbox) pause(ctx context.Context, how pause) (*sandboxes.Sandbox,
 	case err == nil:
 		b.leave(b.outcomeAfter(after))
 	default:
-		b.abortPause(err, how.overQuota)
+		b.abortPause(err)
 	}
 	return after, err
+}
+
+// turnToSave waits until a snapshot may be taken. One sandbox never has more than one of the
+// host's turns, however many are asked of it.
+func (b *liveSandbox) turnToSave(ctx context.Context) (done func(), _ error) {
+	b.changing.Lock()
+	if err := b.host.saving.Acquire(ctx, 1); err != nil {
+		b.changing.Unlock()
+		return nil, err
+	}
+	return func() {
+		b.host.saving.Release(1)
+		b.changing.Unlock()
+	}, nil
 }
 
 func (b *liveSandbox) beginPause(force bool) error {
@@ -125,13 +137,11 @@ func (b *liveSandbox) beginPause(force bool) error {
 	return nil
 }
 
-func (b *liveSandbox) abortPause(cause error, stayFrozen bool) {
+func (b *liveSandbox) abortPause(cause error) {
 	if errors.Is(cause, store.ErrUnavailable) || isNotHere(cause) { // the record may say that it is paused after all
 		b.distrust()
 	}
-	if !stayFrozen {
-		b.thaw()
-	}
+	b.thaw()
 	b.host.mu.Lock()
 	defer b.host.mu.Unlock()
 	if b.life.Err() == nil {
@@ -141,13 +151,12 @@ func (b *liveSandbox) abortPause(cause error, stayFrozen bool) {
 
 // snapshot stores the sandbox, which runs on.
 func (b *liveSandbox) snapshot(ctx context.Context, actor string) (*sandboxes.Sandbox, error) {
-	if err := b.host.saving.Acquire(ctx, 1); err != nil {
+	done, err := b.turnToSave(ctx)
+	if err != nil {
 		return nil, err
 	}
-	defer b.host.saving.Release(1)
-	b.changing.Lock()
-	defer b.changing.Unlock()
-	return b.save(ctx, false, func(box *sandboxes.Sandbox) *audit.Event {
+	defer done()
+	return b.save(b.host.lifetime, false, func(box *sandboxes.Sandbox) *audit.Event {
 		event := box.Stays(audit.Snapshotted)
 		event.Actor = actor
 		return event

@@ -1,9 +1,11 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/executor"
@@ -61,8 +63,8 @@ func (d *delivery) runStep(ctx context.Context, job *joblog.Job, resolved jobs.R
 		return new(jobs.Result), err
 	}
 	defer done()
-	defer box.measure(d.life.flush, true) // whoever sees the result finds it charged
-	d.share.release()                     // from here on the sandbox holds what it uses
+	defer box.charge(d.life.flush) // whoever sees the result finds it charged
+	d.share.release()              // from here on the sandbox holds what it uses
 	if refusal := box.run.Refuses(job.Request.Step); refusal != nil {
 		return refusal, nil
 	}
@@ -74,7 +76,9 @@ func (d *delivery) runStep(ctx context.Context, job *joblog.Job, resolved jobs.R
 	defer stop()
 	defer context.AfterFunc(box.life, stop)()
 	if job.Request.Workspace == nil { // a workspace remembers its own
-		resolved = box.withNewFixtures(job, resolved)
+		if resolved, err = box.plant(ctx, job, resolved); err != nil {
+			return new(jobs.Result), box.explain(err)
+		}
 	}
 	onStart, hide := d.access.expose(job.Last.Key(), resolved.Job())
 	defer hide()
@@ -104,16 +108,31 @@ func (b *liveSandbox) follow(job *joblog.Job, mocks egress.Mocks) {
 	b.sessionQuota, b.tenantQuota = job.Request.Quota, job.Request.TenantQuota
 }
 
-// withNewFixtures leaves out the files of fixtures that the sandbox has been given before,
-// and may since have changed or deleted.
-func (b *liveSandbox) withNewFixtures(job *joblog.Job, resolved jobs.Resolved) jobs.Resolved {
+// plant puts the files of a job's fixtures into /workspace, and returns the job without them. It
+// does so only once, since a program may change or delete them.
+func (b *liveSandbox) plant(ctx context.Context, job *joblog.Job, resolved jobs.Resolved) (jobs.Resolved, error) {
+	var files []jobs.File
+	resolved = resolved.FilterFixtures(func(fixtures []jobs.File) []jobs.File {
+		files = fixtures
+		return nil
+	})
+	b.planting.Lock()
+	defer b.planting.Unlock()
+	if len(files) == 0 || b.planted == job.Request.Attachment {
+		return resolved, nil
+	}
+	for _, file := range files {
+		_, err := b.live.Files(jobs.DefaultUser).Create(ctx, file.Path, 0, bytes.NewReader(file.Bytes()))
+		if refused, ok := errors.AsType[*fs.PathError](err); ok {
+			return resolved, outcome{jobs.Failed, "a file of the session's fixtures cannot be written: " + refused.Err.Error()}
+		} else if err != nil {
+			return resolved, err
+		}
+	}
 	b.host.mu.Lock()
 	defer b.host.mu.Unlock()
-	if b.planted == job.Request.Attachment {
-		return resolved.FilterFixtures(func([]jobs.File) []jobs.File { return nil })
-	}
 	b.planted = job.Request.Attachment
-	return resolved
+	return resolved, nil
 }
 
 // explain returns what became of the sandbox, if that is why a step failed, and otherwise err.

@@ -165,7 +165,7 @@ func join(socket tunnel.Socket, stream *mux.Stream) {
 	defer socket.Close()
 	var sending, delivering sync.WaitGroup
 	sending.Go(func() {
-		defer stream.CloseWrite()
+		defer func() { _ = stream.CloseWrite() }()   // it fails only if the stream has ended
 		_, _ = io.Copy(stream, socketReader{socket}) // a reset ends it too
 	})
 	delivering.Go(func() {

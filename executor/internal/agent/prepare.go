@@ -78,14 +78,14 @@ func (a *agent) setUp(stream *mux.Stream, setup livewire.Setup) error {
 // nameLoopback keeps one line of /etc/hosts, and leaves the others.
 func nameLoopback(hostname string) error {
 	const hosts, mark = "/etc/hosts", " # mayfly\n"
-	text := "127.0.0.1 localhost " + hostname + mark
+	lines := []string{"127.0.0.1 localhost " + hostname + mark}
 	old, _ := os.ReadFile(hosts) // an image may have none
 	for line := range strings.Lines(string(old)) {
 		if !strings.HasSuffix(line, mark) {
-			text += line
+			lines = append(lines, line)
 		}
 	}
-	return overwrite(hosts, text)
+	return overwrite(hosts, strings.Join(lines, ""))
 }
 
 // overwrite does not empty the file first, so a full disk leaves it as it was.

@@ -71,9 +71,10 @@ const (
 )
 
 const (
-	// MaxRequest bounds a message to the agent, and MaxAnswer one from it.
+	// MaxRequest bounds a message to the agent.
 	MaxRequest = 256 << 20
-	MaxAnswer  = 64 << 10
+	// MaxAnswer bounds one from it.
+	MaxAnswer = 64 << 10
 
 	headerSize = 5 // a kind, and a length in 32 bits
 )

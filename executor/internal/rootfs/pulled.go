@@ -80,21 +80,21 @@ func (p *Pulled) Release() {
 	p.Store.Close()
 }
 
-func readRecord(dir string) (record pullRecord, ok bool) {
+func readRecord(dir string) (record pullRecord) {
 	name := filepath.Join(dir, recordName)
 	data, readErr := os.ReadFile(name)
 	info, statErr := os.Stat(name)
 	if readErr != nil || statErr != nil || json.Unmarshal(data, &record) != nil {
-		return pullRecord{Names: map[string]namedPull{}, dir: dir}, false
+		return pullRecord{Names: map[string]namedPull{}, dir: dir}
 	}
 	record.dir, record.used = dir, info.ModTime()
-	return record, true
+	return record
 }
 
 // notePull writes the record of an image's own store. Of two that do so at once, one's
 // name is lost, which costs a look at the registry.
 func (s *Store) notePull(name string, pin executor.ImagePin, root Root) error {
-	record, _ := readRecord(s.dir)
+	record := readRecord(s.dir)
 	if record.Key != root.Key {
 		record.Key, record.Bytes = root.Key, diskBytes(filepath.Join(s.dir, imageSection))
 	}
@@ -135,7 +135,7 @@ func (s *Store) records() ([]pullRecord, error) {
 	entries, err := os.ReadDir(sec.dir)
 	records := make([]pullRecord, len(entries))
 	for i, entry := range entries {
-		records[i], _ = readRecord(filepath.Join(sec.dir, entry.Name()))
+		records[i] = readRecord(filepath.Join(sec.dir, entry.Name()))
 	}
 	slices.SortFunc(records, func(a, b pullRecord) int { return a.used.Compare(b.used) })
 	return records, err
@@ -190,7 +190,7 @@ func evict(record pullRecord, trash string) bool {
 		return false
 	}
 	defer lock.Close()
-	if now, _ := readRecord(record.dir); !isAt(lock, record.dir) || !now.used.Equal(record.used) {
+	if now := readRecord(record.dir); !isAt(lock, record.dir) || !now.used.Equal(record.used) {
 		return false
 	}
 	return os.Rename(record.dir, filepath.Join(trash, jobs.NewID())) == nil

@@ -60,12 +60,12 @@ func (w *workspaceWatch) searchNewSnapshots(ctx context.Context) error {
 		if w.searched[id] {
 			continue
 		}
-		err := w.searchSnapshot(ctx, id)
-		if isNotFound(err) {
+		switch err := w.searchSnapshot(ctx, id); {
+		case isNotFound(err):
 			w.missed = "a snapshot was deleted before it could be read"
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("read snapshot %s of the workspace: %w", id, err)
-		} else {
+		default:
 			w.searched[id], w.latest = true, id
 		}
 	}

@@ -69,7 +69,7 @@ func (v *visit) writeAll(r *http.Request) (files []written, _ error) {
 	for form := multipart.NewReader(body, params["boundary"]); ; {
 		part, err := form.NextRawPart()
 		switch {
-		case err == io.EOF: //nolint:errorlint // one that is wrapped is of a form that was cut short
+		case err == io.EOF: // one that is wrapped is of a form that was cut short
 			return files, nil
 		case err != nil:
 			return nil, jobs.Invalid("body", "is not a whole form")

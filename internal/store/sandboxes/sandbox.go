@@ -36,9 +36,12 @@ type Sandbox struct {
 // Idle returns how long it runs unused.
 func (s *Sandbox) Idle() time.Duration { return time.Duration(s.IdleMS) * time.Millisecond }
 
-// NotStarted is why a new sandbox is paused. One that stays so for [StartTime] was left by a
-// request that failed and was not sent again.
-const NotStarted, StartTime = "it has yet to be started", 15 * time.Minute
+const (
+	// NotStarted is why a new sandbox is paused.
+	NotStarted = "it has yet to be started"
+	// StartTime is how long one may stay so. By then its request has failed and was not sent again.
+	StartTime = 15 * time.Minute
+)
 
 // Overdue reports whether it has yet to be ended, although its time is up.
 func (s *Sandbox) Overdue(now time.Time) bool {
