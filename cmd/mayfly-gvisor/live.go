@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -80,7 +79,6 @@ func runLive(args []string) error {
 	if err := k.start(); err != nil {
 		return errors.Join(err, unix.Shutdown(socket, unix.SHUT_RDWR)) // at which the worker kills the kernel
 	}
-	debug.FreeOSMemory()
 	return nil
 }
 

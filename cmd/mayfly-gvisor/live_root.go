@@ -5,6 +5,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
@@ -47,12 +50,43 @@ func serveRoot(dir string, socket *unet.Socket) error {
 	}
 	server := new(lisafs.Server)
 	server.Init(rootServer{}, lisafs.ServerOpts{})
-	server.SetHandlers(rootHandlers)
+	server.SetHandlers(collectingWhileBusy(rootHandlers))
 	conn, err := server.CreateConnection(socket, "/", true)
 	if err == nil {
 		server.StartConnection(conn)
 	}
 	return err
+}
+
+// collectingWhileBusy turns Go's collector off between bursts of requests, since it would
+// otherwise run every two minutes.
+func collectingWhileBusy(handlers []lisafs.RPCHandler) []lisafs.RPCHandler {
+	var mu sync.Mutex
+	off := false
+	quiet := time.AfterFunc(quietTime, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		off = true
+		debug.SetGCPercent(-1)
+		debug.FreeOSMemory()
+	})
+	wrapped := make([]lisafs.RPCHandler, len(handlers))
+	for id, handler := range handlers {
+		if handler == nil {
+			continue
+		}
+		wrapped[id] = func(c *lisafs.Connection, comm lisafs.Communicator, size uint32) (uint32, error) {
+			mu.Lock()
+			if off {
+				off = false
+				debug.SetGCPercent(100)
+			}
+			quiet.Reset(quietTime)
+			mu.Unlock()
+			return handler(c, comm, size)
+		}
+	}
+	return wrapped
 }
 
 // rootServer is a [lisafs.ServerImpl].
