@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -186,5 +187,23 @@ func TestBenchRefusesAShimAsItsBaseline(t *testing.T) {
 	got := mayfly(t, "", "bench", "--suite=control", "--python=/etc/passwd")
 	if got.code == 0 || !strings.Contains(got.stderr, "not a shim") {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestBenchMeasuresLiveSandboxes(t *testing.T) {
+	tier.Slow(t)
+	got := mayfly(t, "", "bench", "--suite=live", "--samples=1", "--rounds=1", "--jobs=2", "--languages=python,bash", "--json")
+	if got.code != 0 {
+		t.Fatalf("%+v", got)
+	}
+	var runs []int
+	for _, c := range decodeLines[bench.Report](t, got.stdout)[0].Comparisons {
+		runs = append(runs, c.Mayfly.Runs)
+		if c.NotMeasured != "" || c.BaselineName != "" && c.Ratio <= 0 {
+			t.Errorf("got %+v", c)
+		}
+	}
+	if want := []int{1, 1, 1, 1, 2, 2}; !slices.Equal(runs, want) {
+		t.Errorf("got %v runs, want %v", runs, want)
 	}
 }
