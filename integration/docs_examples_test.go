@@ -44,7 +44,7 @@ func TestDocsExamples(t *testing.T) {
 	}
 }
 
-var makesSandbox = regexp.MustCompile(`POST sandboxes|/v1/sandboxes|\.sandbox\(|sandbox create`)
+var makesSandbox = regexp.MustCompile(`E2B_API_URL|POST sandboxes|/v1/sandboxes|\.sandbox\(|sandbox create`)
 
 // take checks a block of data, or adds a program to the steps.
 func (r *reader) take(b block) error {

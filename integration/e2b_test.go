@@ -31,6 +31,11 @@ func TestE2B(t *testing.T) {
 	f := newFleet(t, e2bConfig)
 	dispatchers := []*node{f.dispatcher(), f.dispatcher()}
 	f.worker("--backend=gvisor", "--languages=bash,python,javascript", "--warm=-1")
+	for _, d := range dispatchers {
+		must.Eventually(t, "the dispatcher has heard of the worker", func() bool {
+			return strings.Contains(d.mayfly("workers", "--token", e2bKey), "python")
+		})
+	}
 	var turn atomic.Int64
 	balancer := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
 		r.SetURL(must.Get(url.Parse(dispatchers[turn.Add(1)%2].url)))

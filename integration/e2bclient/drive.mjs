@@ -195,3 +195,4 @@ assert.equal(await Sandbox.kill(box.sandboxId), true);
 assert.equal(await box.isRunning(), false);
 await assert.rejects(Sandbox.connect(box.sandboxId), NotFoundError);
 console.log("all is well");
+process.exit(); // the interpreter's SDK leaves a timer of a minute behind each refusal
