@@ -125,8 +125,8 @@ async function files(box) {
 
 async function cells(box) {
   const run = (code, options) => box.runCode(code, { ...long, ...options });
-  const first = await run("\n  x = 41\n  print('out')\n  x + 1\n");
-  assert.deepEqual([first.text, first.logs.stdout.join(""), first.error], ["42", "out\n", undefined]);
+  const first = await run("\n  x = 41\n  print('out', end='')\n  x + 1\n");
+  assert.deepEqual([first.text, first.logs.stdout.join(""), first.error], ["42", "out", undefined]);
   const failed = await run("1 / 0");
   assert.deepEqual([failed.error.name, failed.error.value, failed.logs.stderr], ["ZeroDivisionError", "division by zero", []]);
   assert.match(failed.error.traceback, /1 ?\/ ?0/);

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -16,7 +17,11 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-const plainText = "text/plain"
+const (
+	plainText = "text/plain"
+	// maxPartialLine bounds the output that is held back for the end of its line.
+	maxPartialLine = 256
+)
 
 // formats has E2B's name for each media type that it has one for.
 var formats = map[string]string{
@@ -84,19 +89,8 @@ func (v *visit) execute(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	send := func(l line) error {
-		if err := json.MarshalWrite(w, l, jsontext.AllowInvalidUTF8(true)); err != nil {
-			return err
-		}
-		_, _ = io.WriteString(w, "\n") // if it fails, so does the flush
-		return http.NewResponseController(w).Flush()
-	}
-	result, err = v.follow(ctx, job.ID, func(event service.Event) error {
-		if event.Type != api.EventStdout && event.Type != api.EventStderr {
-			return send(line{"type": "keepalive"}) // the SDKs pass over a type that they do not know
-		}
-		return send(line{"type": event.Type, "text": event.Output.Text, "timestamp": time.Now().UnixNano()})
-	})
+	out := &lineWriter{to: w, partial: map[api.EventType]string{}}
+	result, err = v.follow(ctx, job.ID, out.pass)
 	if err == nil && result.Status == jobs.Cancelled {
 		err = v.refusalOf(ctx, result)
 	}
@@ -104,10 +98,51 @@ func (v *visit) execute(w http.ResponseWriter, r *http.Request) error {
 		v.withdraw(ctx, job.ID)
 		panic(http.ErrAbortHandler) // the SDKs then ask whether the sandbox is still there
 	}
+	_ = out.flush() // there is nobody to tell
 	for _, l := range slices.Concat(resultLines(result), errorLines(result), []line{{"type": "end_of_execution"}}) {
-		_ = send(l) // there is nobody to tell
+		_ = out.send(l)
 	}
 	return nil
+}
+
+// lineWriter writes the answer to an execution. The SDKs take each piece of output for whole lines,
+// so it holds back the start of one until its end, or until the cell has been silent for a while.
+type lineWriter struct {
+	to      http.ResponseWriter
+	partial map[api.EventType]string
+}
+
+func (w *lineWriter) send(l line) error {
+	if err := json.MarshalWrite(w.to, l, jsontext.AllowInvalidUTF8(true)); err != nil {
+		return err
+	}
+	_, _ = io.WriteString(w.to, "\n") // if it fails, so does the flush
+	return http.NewResponseController(w.to).Flush()
+}
+
+func (w *lineWriter) pass(event service.Event) error {
+	if event.Type != api.EventStdout && event.Type != api.EventStderr {
+		return cmp.Or(w.flush(), w.send(line{"type": "keepalive"})) // the SDKs pass over a type that they do not know
+	}
+	text := w.partial[event.Type] + event.Output.Text
+	whole := strings.LastIndexAny(text, "\r\n") + 1
+	if len(text)-whole > maxPartialLine {
+		whole = len(text)
+	}
+	w.partial[event.Type] = text[whole:]
+	return w.output(event.Type, text[:whole])
+}
+
+func (w *lineWriter) flush() error {
+	defer clear(w.partial)
+	return cmp.Or(w.output(api.EventStdout, w.partial[api.EventStdout]), w.output(api.EventStderr, w.partial[api.EventStderr]))
+}
+
+func (w *lineWriter) output(stream api.EventType, text string) error {
+	if text == "" {
+		return nil
+	}
+	return w.send(line{"type": stream, "text": text, "timestamp": time.Now().UnixNano()})
 }
 
 // resultLines returns what a cell showed. Its value is the main result.
