@@ -35,11 +35,12 @@ func (r Root) Originals() map[string]string {
 	return kept
 }
 
-// keepOriginals moves those out of the root that are of the same type as what replaces them.
+// keepOriginals moves those out of the root that lie behind no link, and are of the same type as
+// what replaces them.
 func (t *tree) keepOriginals() error {
 	for _, name := range replaced {
 		n, err := t.find(name[1:])
-		if err != nil || n == nil || n.target != "" || (n.children != nil) != (path.Dir(name) == "/") {
+		if err != nil || n == nil || n.path != name[1:] || n.target != "" || (n.children != nil) != (path.Dir(name) == "/") {
 			continue
 		}
 		delete(n.parent.children, path.Base(n.path))
