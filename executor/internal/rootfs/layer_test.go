@@ -97,7 +97,8 @@ func TestHostileLayers(t *testing.T) {
 			list(t, dir)
 		}
 		info := must.Get(os.Lstat(canary))
-		if len(must.Get(os.ReadDir(outer))) != 2 || string(must.Get(os.ReadFile(canary))) != "mine" || info.Mode() != 0o600 || info.Sys().(*syscall.Stat_t).Nlink != 1 {
+		originals := Root{Dir: filepath.Join(outer, rootName)}.Originals()
+		if len(must.Get(os.ReadDir(outer))) != 2+len(originals) || string(must.Get(os.ReadFile(canary))) != "mine" || info.Mode() != 0o600 || info.Sys().(*syscall.Stat_t).Nlink != 1 {
 			t.Error("something outside the root changed")
 		}
 		if t.Failed() {
