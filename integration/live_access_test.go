@@ -159,7 +159,7 @@ while True:
             conn.sendall(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
             conn.sendall(lines.readline())
         else:
-            conn.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: a=b\r\n\r\n" + head)
+            conn.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: e=f; Domain=localhost\r\nSet-Cookie: a=b\r\n\r\n" + head)
 '`
 
 func (s liveServer) opensPorts(t *testing.T) {
@@ -189,7 +189,7 @@ func (s liveServer) opensPorts(t *testing.T) {
 		if !strings.HasPrefix(got, "GET /console/ ") || strings.Contains(got, ports.Token) || strings.Contains(got, "c=d") != ownHost {
 			t.Errorf("by its own host: %v, the server got %q", ownHost, got)
 		}
-		if h := response.Header; (h.Get("Set-Cookie") != "") != ownHost || strings.Contains(h.Get("Content-Security-Policy"), "sandbox") == ownHost {
+		if h := response.Header; (h.Get("Set-Cookie") == "a=b") != ownHost || len(h["Set-Cookie"]) > 1 || strings.Contains(h.Get("Content-Security-Policy"), "sandbox") == ownHost {
 			t.Errorf("by its own host: %v, the answer has %v", ownHost, h)
 		}
 	}

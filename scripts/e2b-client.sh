@@ -26,6 +26,7 @@ fi
 node=$(command -v node)
 if (($(node -p 'parseInt(process.versions.node)') < 20)); then
 	node=$packages/nodejs/bin/node
+	[[ -x $node ]] || have micromamba || die "E2B's SDKs need Node.js 20: install that, or micromamba"
 	[[ -x $node ]] || micromamba create --quiet --yes --prefix "$packages/nodejs" --channel conda-forge nodejs=22 >&2
 fi
 ln -sf "$node" "$build/node"

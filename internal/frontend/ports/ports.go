@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,6 +39,9 @@ const maxHeaderBytes = 64 << 10
 
 // portHost matches the ids that Mayfly generates, and so no name that a dispatcher is likely to have.
 var portHost = regexp.MustCompile(`^([0-9]{1,5})-([a-z0-9]{26})\.`)
+
+// sharedCookie matches one that is for more than its own host.
+var sharedCookie = regexp.MustCompile(`(?i);\s*domain\b`)
 
 // Target is a port of a sandbox.
 type Target struct {
@@ -133,6 +137,9 @@ func (t Target) rewrite(r *httputil.ProxyRequest) {
 // disarm keeps an answer from being cached for, or taken as, a page of the dispatcher's.
 func (t Target) disarm(answer *http.Response) error {
 	answer.Header.Set("Cache-Control", "no-store") // a cache knows nothing of the token
+	// Even a port's own host may be under the console's, which these would reach.
+	answer.Header.Del("Clear-Site-Data")
+	answer.Header["Set-Cookie"] = slices.DeleteFunc(answer.Header["Set-Cookie"], sharedCookie.MatchString)
 	if !t.ownHost {
 		answer.Header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 		answer.Header.Set("X-Content-Type-Options", "nosniff")
