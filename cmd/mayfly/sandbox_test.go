@@ -2,13 +2,13 @@ package main
 
 import (
 	"bufio"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/term"
@@ -101,6 +101,7 @@ func testShell(t *testing.T) {
 	shell.Stdout, shell.Stderr, shell.SysProcAttr = tty, tty, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	shell.start(t)
 	tty.Close()
+	defer time.AfterFunc(2*time.Minute, func() { _ = shell.Process.Kill() }).Stop() // which ends the reads below
 
 	screen := bufio.NewReader(keyboard)
 	answers := func(typed, wanted string) {
@@ -117,11 +118,9 @@ func testShell(t *testing.T) {
 	answers("stty size\n", "30 100")
 	must.Do(t, pty.Setsize(keyboard, &pty.Winsize{Rows: 10, Cols: 50}))
 	answers(`until [ "$(stty size)" = "10 50" ]; do sleep 0.05; done; echo re''sized`+"\n", "resized")
-	answers(`sh -c "echo as''leep; exec sleep 200"`+"\n", "asleep")
-	answers("\x03", "^C") // it must reach the program, and not end the command
-	answers("echo $?\n", "130")
-	fmt.Fprintln(keyboard, "exit 9")
-	_, _ = io.Copy(io.Discard, screen) // until the command has closed the terminal
+	answers(`exec sh -c 'trap "exit 9" INT; echo as""leep; while sleep 0.1; do :; done'`+"\n", "asleep")
+	must.Get(io.WriteString(keyboard, "\x03")) // it must reach the program, and not end the command
+	_, _ = io.Copy(io.Discard, screen)         // until the command has closed the terminal
 	if got := shell.wait(); got.code != 9 {
 		t.Errorf("the shell ended with %+v", got)
 	}

@@ -111,6 +111,7 @@ class AsyncClient(Jobs):
         isolation: Isolation | None = None,
         egress: Sequence[str] | None = None,
         credentials: Sequence[str] | None = None,
+        record: bool | None = None,
         id: str | None = None,
     ) -> Opening[AsyncLiveSandbox]:
         """Creates a live sandbox, and gives it once it can take a job. Await this, or use `async with` to end it too.
@@ -121,7 +122,7 @@ class AsyncClient(Jobs):
         creation = create_sandbox(
             self._calls, id, session, policy, idle, lifetime,
             image=image, env=env, limits=limits, labels=labels, isolation=isolation,
-            egress=egress, credentials=credentials,
+            egress=egress, credentials=credentials, record=record,
         )
         return Opening(self._http, creation, AsyncLiveSandbox)
 

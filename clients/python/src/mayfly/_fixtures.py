@@ -46,4 +46,5 @@ class Fixtures:
     max_calls: int | None = None
     files: Mapping[str, str | bytes] | None = None
     env: Mapping[str, str] | None = None
+    record: bool | None = None
     canaries: Mapping[str, str] | None = None

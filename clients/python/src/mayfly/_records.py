@@ -82,6 +82,8 @@ class SandboxInfo:
     idle_ms: int = 0
     snapshot: str = ""
     snapshot_time: datetime | None = None
+    latest_end: datetime | None = None
+    record: bool = False
 
 
 @dataclass(frozen=True)
@@ -252,6 +254,7 @@ class Policy:
     blocks: bool = False
     holds: bool = False
     images: tuple[str, ...] = ()
+    records: bool = False
 
 
 @dataclass(frozen=True)
@@ -280,6 +283,8 @@ class AuditEntry:
     denials: int = 0
     follows: tuple[Document, ...] = ()
     activity: tuple[Document, ...] = ()
+    incomplete: str = ""
+    closes: bool = False
     sandbox: Document | None = None
 
 

@@ -106,6 +106,7 @@ class Client(Jobs):
         isolation: Isolation | None = None,
         egress: Sequence[str] | None = None,
         credentials: Sequence[str] | None = None,
+        record: bool | None = None,
         id: str | None = None,
     ) -> LiveSandbox:
         """Creates a live sandbox, and returns it once it can take a job. Leaving its `with` block ends it.
@@ -116,7 +117,7 @@ class Client(Jobs):
         creation = create_sandbox(
             self._calls, id, session, policy, idle, lifetime,
             image=image, env=env, limits=limits, labels=labels, isolation=isolation,
-            egress=egress, credentials=credentials,
+            egress=egress, credentials=credentials, record=record,
         )
         return LiveSandbox(self._http, drive(self._http, creation))
 
