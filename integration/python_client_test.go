@@ -3,6 +3,7 @@ package integration
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/mayfly-fleet/mayfly/internal/must"
+	"github.com/mayfly-fleet/mayfly/internal/testenv"
 	"github.com/mayfly-fleet/mayfly/internal/testenv/tier"
 )
 
@@ -68,10 +70,10 @@ func TestInspect(t *testing.T) {
 	if interpreter == "" {
 		t.Skip("needs Inspect, which the tests do not install; set MAYFLY_TEST_INSPECT to a Python that has inspect_ai and pytest")
 	}
-	py := installPythonClient(t)
-	py.serve(t, "gvisor", pythonConfig, pythonToken)
+	py, image := installPythonClient(t), testenv.NewImageRegistry(t).Push(t, "task:1", testenv.Image{From: "mayfly-bash:latest"})
+	py.serve(t, "gvisor", fmt.Sprintf("policies: {default: {images: [%q]}}", image), "")
 	packages := py.run(t, "-c", "import sysconfig; print(sysconfig.get_path('purelib'), end='')")
-	py.interpreter, py.env = interpreter, append(py.env, "PYTHONPATH="+packages, "INSPECT_DISPLAY=none")
+	py.interpreter, py.env = interpreter, append(py.env, "PYTHONPATH="+packages, "INSPECT_DISPLAY=none", "TASK_IMAGE="+image)
 
 	t.Run("checks", func(t *testing.T) {
 		tests := must.Get(filepath.Abs("../clients/python/tests"))

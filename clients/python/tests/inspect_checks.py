@@ -27,6 +27,18 @@ from rig import PATIENCE, eventually
 
 MODEL = "mockllm/model"
 
+COMPOSE = """
+services:
+  default:
+    image: ${SAMPLE_METADATA_IMAGE}
+    working_dir: /srv/task
+    environment: {GREETING: "${UNSET:-hello}"}
+    command: sh -c 'sleep 1; echo up > ready; exec sleep 200'
+    healthcheck: {test: test -s ready}
+    network_mode: none
+    mem_limit: 256m
+"""
+
 ENDLESS = """
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
@@ -37,7 +49,7 @@ eval(Task([Sample("wait", setup="sleep 200")], sandbox="mayfly"), model="mockllm
 
 def run(commands: list[str], sample: Any, sandbox: object = "mayfly", **options: object) -> Any:
     """Returns the log of a task in which the mock model runs commands."""
-    turns = [ModelOutput.for_tool_call(MODEL, "bash", {"cmd": command}) for command in commands]
+    turns = [ModelOutput.for_tool_call(MODEL, "bash", {"command": command}) for command in commands]
     turns.append(ModelOutput.from_content(MODEL, "done"))
     for turn in turns:
         turn.usage = ModelUsage()  # or the mock downloads a tokenizer to count with
@@ -87,6 +99,15 @@ class Provider(unittest.TestCase):
         self.assertTrue(any("cat sum" in code for code in codes), codes)
         self.assertNotEqual(httpx.get(found["trail"]).status_code, 404)
 
+    def test_a_compose_file_beside_the_task_is_followed(self) -> None:
+        Path("compose.yaml").write_text(COMPOSE)
+        sample = Sample("x", files={"given": "file"}, metadata={"image": os.environ["TASK_IMAGE"]})
+        log = run(['echo $(id -un) $PWD $GREETING $(cat given ready)'], sample)
+        self.assertEqual(log.status, "success", log.error)
+        self.assertEqual(log.samples[0].messages[2].text.strip(), "root /srv/task hello file up")
+        sandbox = self.client.attach(link(log)["sandbox"]).info
+        self.assertEqual((sandbox.image, sandbox.limits.memory_mb), (os.environ["TASK_IMAGE"], 256))
+
     def test_a_kept_sandbox_is_ended_by_the_cleanup_command(self) -> None:
         sandbox = self.client.attach(link(run([], Sample("stay"), sandbox_cleanup=False))["sandbox"])
         self.assertEqual(sandbox.info.state, "running")
@@ -106,8 +127,9 @@ class Provider(unittest.TestCase):
         self.assertEqual([each.state for each in self.client.sandboxes(session=session)], ["ended"])
 
     def test_an_image_is_asked_for_by_its_name(self) -> None:
-        log = run([], Sample("x"), ("mayfly", "registry.invalid/team/tools:1"))
-        self.assertRegex(log.error.message, r'[ "]registry\.invalid/team/tools:1')
+        log = run(["id -un"], Sample("x"), ("mayfly", os.environ["TASK_IMAGE"]))
+        self.assertEqual(log.status, "success", log.error)
+        self.assertEqual(log.samples[0].messages[2].text.strip(), "root")
 
     def test_what_cannot_be_given_fails_the_task(self) -> None:
         for name, text, cause in [

@@ -255,6 +255,7 @@ class Policy:
     holds: bool = False
     images: tuple[str, ...] = ()
     records: bool = False
+    sandboxes: bool = False
 
 
 @dataclass(frozen=True)
