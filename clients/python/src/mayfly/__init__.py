@@ -22,7 +22,8 @@ from ._job import Checker, Job, Limits, Terminal, Test
 from ._pipeline import Update
 from ._records import (
     AuditEntry, AuditKey, Caller, Credential, Delivery, JobSummary, Meter, Period, Policy, Ports, Quota, SandboxInfo,
-    Service, Services, SessionList, SessionQuota, SessionSummary, Stats, Totals, UsageReport, Waited, Worker,
+    SandboxPolicy, Service, Services, SessionList, SessionQuota, SessionSummary, Stats, Totals, UsageReport, Waited,
+    Worker,
 )
 from ._result import (
     CellException, CheckerResult, Entry, Event, HostTraffic, Omission, Output, Progress, Result, ResultFile, Sandbox,
@@ -36,7 +37,8 @@ from ._webhook import verify_webhook
 __all__ = [
     "AsyncClient", "AsyncSession", "Client", "Session", "verify_webhook", "CodeReward", "NoVerdictError",
     "AsyncLiveSandbox", "AsyncProcess", "LiveSandbox", "Process",
-    "CellException", "Ports", "SandboxEntry", "SandboxInfo", "Terminal", "Totals", "Update", "UsageReport", "Waited",
+    "CellException", "Ports", "SandboxEntry", "SandboxInfo", "SandboxPolicy", "Terminal",
+    "Totals", "Update", "UsageReport", "Waited",
     "Checker", "Fixtures", "Job", "Limits", "Mock", "Response", "Test",
     "Entry", "Event", "HostTraffic", "Omission", "Output", "Progress", "Result", "ResultFile", "Sandbox", "Saved",
     "CheckerResult", "Step", "TestResult", "Traffic", "Usage", "Workspace",

@@ -234,6 +234,14 @@ class Credential:
 
 
 @dataclass(frozen=True)
+class SandboxPolicy:
+    """What a live sandbox has under a policy that allows one."""
+
+    languages: tuple[str, ...] = ()
+    defaults: Limits = Limits()
+
+
+@dataclass(frozen=True)
 class Policy:
     """What a job can do under one policy, on the workers that are live."""
 
@@ -255,7 +263,7 @@ class Policy:
     holds: bool = False
     images: tuple[str, ...] = ()
     records: bool = False
-    sandboxes: bool = False
+    sandboxes: SandboxPolicy | None = None
 
 
 @dataclass(frozen=True)
