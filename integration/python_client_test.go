@@ -139,7 +139,7 @@ func (py *python) runsExamplesOf(t *testing.T, page string) {
 	for _, example := range examples {
 		if example.output == nil {
 			t.Errorf("%s:%d: the program's output is not shown", page, example.line)
-		} else if got := py.run(t, "-c", example.text); got != *example.output {
+		} else if got := py.run(t, "-c", example.text); strings.TrimLeft(got, "\n") != *example.output { // Inspect starts with an empty line
 			t.Errorf("%s:%d: the program is shown to print %q, but prints %q", page, example.line, *example.output, got)
 		}
 	}

@@ -101,7 +101,7 @@ class Provider(unittest.TestCase):
 
     def test_a_compose_file_beside_the_task_is_followed(self) -> None:
         Path("compose.yaml").write_text(COMPOSE)
-        sample = Sample("x", files={"given": "file"}, metadata={"image": os.environ["TASK_IMAGE"]})
+        sample = Sample("x", files={"given": "file\n"}, metadata={"image": os.environ["TASK_IMAGE"]})
         log = run(['echo $(id -un) $PWD $GREETING $(cat given ready)'], sample)
         self.assertEqual(log.status, "success", log.error)
         self.assertEqual(log.samples[0].messages[2].text.strip(), "root /srv/task hello file up")
