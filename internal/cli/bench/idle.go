@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -172,21 +171,26 @@ func processTreeMemory() (mib float64, err error) {
 	return mib, err
 }
 
-// processTreeCPU reads each process's own clock, since /proc rounds to ticks.
+// processTreeCPU reads each process's own clock, since /proc rounds to ticks. It leaves out
+// those that end meanwhile, as the pool's spare sandboxes do.
 func processTreeCPU(watch time.Duration) (percent float64, err error) {
 	family, err := processTree()
-	used := func() (total time.Duration) {
+	read := func() map[int]time.Duration {
+		used := map[int]time.Duration{}
 		for _, p := range family {
 			var now unix.Timespec
 			clock := int32(^p.PID<<3 | 2) // as clock_getcpuclockid makes it
-			err = cmp.Or(err, unix.ClockGettime(clock, &now))
-			total += time.Duration(now.Nano())
+			if unix.ClockGettime(clock, &now) == nil {
+				used[p.PID] = time.Duration(now.Nano())
+			}
 		}
-		return total
+		return used
 	}
-	before := used()
+	before := read()
 	time.Sleep(watch)
-	percent = 100 * (used() - before).Seconds() / watch.Seconds()
+	for pid, after := range read() {
+		percent += 100 * (after - before[pid]).Seconds() / watch.Seconds()
+	}
 	return percent, err
 }
 

@@ -93,7 +93,7 @@ func processTreeUnshared() (mib float64, err error) {
 	family, err := processTree()
 	for _, p := range family {
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.PID))
-		if err != nil {
+		if errors.Is(err, fs.ErrPermission) { // any other error is of a process that has ended
 			return 0, err
 		}
 		for _, match := range unsharedPss.FindAllSubmatch(text, -1) {
