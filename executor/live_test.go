@@ -31,6 +31,7 @@ func (k *scriptedKernel) Pipe() io.ReadWriteCloser { return k.pipe }
 func (k *scriptedKernel) Env() map[string]string   { return nil }
 func (k *scriptedKernel) Usage() LiveUsage         { return LiveUsage{} }
 func (k *scriptedKernel) MemoryKills() int         { return 0 }
+func (k *scriptedKernel) Activity() *ActivityFeed  { return nil }
 func (k *scriptedKernel) Freeze() error            { return nil }
 func (k *scriptedKernel) Done() <-chan struct{}    { return k.done }
 func (k *scriptedKernel) Err() error               { return errors.New("destroyed") }
