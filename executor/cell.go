@@ -98,8 +98,12 @@ func (s *liveStep) recordCell(out Outcome) {
 		result.SetStderr(stderr.first(s.job.Limits.OutputBytes))
 	}
 	for _, note := range s.cell.notes(out) {
-		result.Reason = strings.TrimPrefix(result.Reason+"; "+note, "; ")
+		s.addReason(note)
 	}
+}
+
+func (s *liveStep) addReason(note string) {
+	s.result.Reason = strings.TrimPrefix(s.result.Reason+"; "+note, "; ")
 }
 
 func (s *liveStep) omitDisplay(size int64) {

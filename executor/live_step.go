@@ -114,6 +114,7 @@ type liveStep struct {
 	id      livewire.Step
 	onStart func(Controls)
 	cell    cellReport
+	emptied bool   // its workspace was, before it ran
 	alone   bool   // the sandbox runs nothing else, ever
 	built   []File // if it is alone, what its compiler has built elsewhere
 }

@@ -18,22 +18,22 @@ import (
 )
 
 // A step with a workspace finds in /workspace what has changed in its session's files since the
-// sandbox last had them, and saves all of that folder. The sandbox remembers which snapshot it had.
+// sandbox last had them, and saves all of that folder. The sandbox keeps a mark of what it had.
 
 // stepSource matches the names that steps' own sources have in the working folder.
 var stepSource = regexp.MustCompile(`(^|/)(` + regexp.QuoteMeta(hiddenPrefix) + `\d+-|` + modulePrefix + `\d+_)[^/]*$`)
 
-// Changes are how a session's files differ from those of an earlier snapshot.
+// Changes are how a session's files differ from those that a sandbox was given.
 type Changes struct {
-	// Unknown says that the session no longer has that snapshot, so that no file can be trusted.
-	Unknown bool
+	// Dropped says that those have been deleted, or have expired.
+	Dropped bool
 	Removed []string
 	Written map[string]bool
 }
 
-// noteSnapshot says that /workspace has the files of a snapshot, but for what programs have changed.
-func (l *Live) noteSnapshot(ctx context.Context, id string) error {
-	return l.call(ctx, livewire.VerbSnapshot, id, new(string))
+// noteMark has the sandbox remember which files /workspace has, but for what programs have changed.
+func (l *Live) noteMark(ctx context.Context, mark string) error {
+	return l.call(ctx, livewire.VerbMark, mark, new(string))
 }
 
 // restoreWorkspace brings /workspace up to the session's files.
@@ -46,14 +46,15 @@ func (s *liveStep) restoreWorkspace(ctx context.Context) error {
 		return &Verdict{jobs.Failed, s.job.Language + " keeps its source among the session's files, so in a live sandbox it cannot have workspace"}
 	}
 	var held string
-	if err := s.live.call(ctx, livewire.VerbSnapshot, nil, &held); err != nil || held == w.Snapshot {
+	if err := s.live.call(ctx, livewire.VerbMark, nil, &held); err != nil {
 		return err
 	}
 	changes, err := w.Files.Since(ctx, held)
-	if err != nil {
+	if err != nil || !changes.Dropped && len(changes.Removed)+len(changes.Written) == 0 {
 		return err
 	}
-	x := s.live.open(ctx, livewire.VerbRestore, livewire.Restore{User: s.job.User, Empty: changes.Unknown, Removed: changes.Removed})
+	s.emptied = changes.Dropped
+	x := s.live.open(ctx, livewire.VerbRestore, livewire.Restore{User: s.job.User, Empty: changes.Dropped, Removed: changes.Removed})
 	defer x.Close()
 	to := &patientStream{exchange: x}
 	err = w.Files.Read(ctx, func(at string, _ fs.FileMode) bool { return changes.Written[at] }, func(files []File) error {
@@ -78,7 +79,7 @@ func (s *liveStep) restoreWorkspace(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return s.live.noteSnapshot(ctx, w.Snapshot)
+	return s.live.noteMark(ctx, w.Files.Mark(""))
 }
 
 // patientStream gives the agent its time afresh for each read and write of a long transfer.
@@ -105,11 +106,14 @@ func (s *liveStep) saveTree(ctx context.Context) error {
 	if w == nil {
 		return nil
 	}
+	if s.emptied {
+		s.addReason("the session's files had been deleted or had expired, so " + jobs.Workspace + " was emptied first")
+	}
 	saved := &WorkspaceOutput{Skipped: func(at string) bool {
 		return stepSource.MatchString(at) || slices.Contains(strings.Split(at, "/"), bytecodeDir)
 	}}
 	// Should that fail, the next step is given its own files again.
-	saved.Saved = func(ctx context.Context, snapshot string) { _ = s.live.noteSnapshot(ctx, snapshot) }
+	saved.Saved = func(ctx context.Context, snapshot string) { _ = s.live.noteMark(ctx, w.Files.Mark(snapshot)) }
 	// What is skipped counts in the walk and not in the quota, which the store applies exactly.
 	room := wire.Get{
 		Patterns: []string{"**"}, Tree: true, MaxBytes: w.MaxBytes + s.job.Limits.DiskMB<<20,

@@ -28,7 +28,6 @@ const (
 // compiler too.
 type Workspace struct {
 	Files    SessionFiles
-	Snapshot string // the id of the files, or "" for none
 	MaxBytes int64
 	// ExtraMemoryMB is added to each sandbox's memory, since that holds the files too. A
 	// sandbox's disk is raised to MinDiskMB.
@@ -47,8 +46,10 @@ type SessionFiles interface {
 	// Read passes the wanted entries to use, some at a time, and each folder after all that is in
 	// it. Their readers are valid during that call, and must be read in their order.
 	Read(ctx context.Context, wanted func(path string, mode fs.FileMode) bool, use func([]File) error) error
-	// Since returns how the files differ from a snapshot. The id "" stands for no files.
-	Since(ctx context.Context, snapshot string) (Changes, error)
+	// Mark returns what a live sandbox remembers of the files, and of the snapshot that it has saved, if any.
+	Mark(saved string) string
+	// Since returns how the files differ from those of a mark, which is hostile. "" stands for no files.
+	Since(ctx context.Context, mark string) (Changes, error)
 	// Save takes the next entry that the program left. Its reader is valid during the call.
 	Save(file File) error
 }

@@ -70,7 +70,7 @@ func TestMCPKeepsState(t *testing.T) {
 			t.Errorf("the answer has %d parts, want the image too", len(shown.Content))
 		}
 		must.Do(t, c.DeleteWorkspace(t.Context(), session))
-		m.gets(`value:\n\(20, \[\]\)$`, "run_code", "code", "import os; n, os.listdir()")
+		m.gets(`was emptied.*value:\n\(20, \[\]\)$`, "run_code", "code", "import os; n, os.listdir()")
 
 		m.gets("^Invalid input.*memory_mb", "run_code", "code", "n", "memory_mb", 1<<30)
 		m.gets("value:\n20$", "run_code", "code", "open('kept', 'w').close(); n")

@@ -53,7 +53,7 @@ func (d *delivery) inWorkspace(
 		}
 	}
 	workspace := &executor.Workspace{
-		Files: sessionFiles{checkout}, Snapshot: checkout.Base.ID, MaxBytes: job.Request.Workspace.MaxBytes,
+		Files: sessionFiles{checkout}, MaxBytes: job.Request.Workspace.MaxBytes,
 		ExtraMemoryMB: room.sandboxMB, MinDiskMB: room.diskMB,
 	}
 	result, err := run(resolved, workspace)
@@ -164,17 +164,15 @@ func (s sessionFiles) Read(ctx context.Context, wanted func(string, fs.FileMode)
 	})
 }
 
-func (s sessionFiles) Since(ctx context.Context, id string) (changes executor.Changes, err error) {
-	var earlier snapshot.Snapshot
-	if id != "" {
-		earlier, err = s.checkout.At(ctx, id)
+func (s sessionFiles) Mark(saved string) string { return s.checkout.Mark(saved) }
+
+func (s sessionFiles) Since(ctx context.Context, mark string) (executor.Changes, error) {
+	earlier, dropped, err := s.checkout.Marked(ctx, mark)
+	if err != nil {
+		return executor.Changes{}, fmt.Errorf("read %w: %w", errWorkspace, err)
 	}
-	changes.Unknown = errors.Is(err, snapshot.ErrNoSnapshot)
-	if err != nil && !changes.Unknown {
-		return changes, fmt.Errorf("read %w: %w", errWorkspace, err)
-	}
-	changes.Removed, changes.Written = s.checkout.Base.Since(earlier)
-	return changes, nil
+	removed, written := s.checkout.Base.Since(earlier)
+	return executor.Changes{Dropped: dropped, Removed: removed, Written: written}, nil
 }
 
 func (s sessionFiles) Save(file executor.File) error {

@@ -1,4 +1,5 @@
 import type * as api from "./api.js";
+import { invalid } from "./errors.js";
 import { type WatchEvent, follow } from "./events.js";
 import { Jobs, LONG_POLL, POLL_MS, newID } from "./jobs.js";
 import { jobPath, sandboxPath, selecting, sessionPath } from "./paths.js";
@@ -100,6 +101,9 @@ export class Client extends Jobs {
 
   /** Cancels the unfinished jobs of a session or with some labels, and returns how many. */
   async cancelAll({ signal, ...selection }: Selection): Promise<number> {
+    if (selection.session === "") {
+      throw invalid("session", "is empty"); // left out, it would select every session
+    }
     for (let count = 0; ; ) {
       const { cancelled, remaining } = await this.transport.json<api.Cancelled>("DELETE", "/v1/jobs", { query: selecting(selection), signal });
       count += cancelled;

@@ -82,6 +82,7 @@ test("each refusal has its own error", async () => {
   await assert.rejects(spent.run({ code: "pass", id: "second" }), { name: "QuotaSpentError", jobId: "second" });
   await assert.rejects(new mayfly.Client({ token: "wrong" }).caller(), mayfly.DeniedError);
   await assert.rejects(client.get("unknown"), mayfly.NotFoundError);
+  await assert.rejects(client.cancelAll({ session: "", labels: { a: "b" } }), mayfly.InvalidError);
   await assert.rejects(client.get(".."), mayfly.InvalidError);
   await assert.rejects(client.run({ code: "", limits: { timeout_ms: NaN } }), /timeout_ms: cannot be NaN/);
   await assert.rejects(through(() => new Response("<html>")).caller(), mayfly.ProtocolError);

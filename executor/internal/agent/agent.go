@@ -40,7 +40,7 @@ type agent struct {
 	steps     map[livewire.Step]*step // those that a call still uses
 	lingering []*step                 // the others that still have processes
 	lastStep  livewire.Step
-	snapshot  string // of the session's files, as the worker last said
+	mark      string // of the session's files, as the worker last said
 }
 
 // Main serves one worker after another, until the pipe closes.
@@ -113,8 +113,8 @@ func (a *agent) dispatch(stream *mux.Stream, verb string) error {
 		return handle(stream, a.control)
 	case livewire.VerbCollect:
 		return handle(stream, a.collect)
-	case livewire.VerbSnapshot:
-		return handle(stream, a.noteSnapshot)
+	case livewire.VerbMark:
+		return handle(stream, a.noteMark)
 	case livewire.VerbRestore:
 		return handle(stream, restore)
 	case livewire.VerbSave:

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -63,14 +62,11 @@ func (c *cell) Wait() livewire.Exit {
 func (a *agent) runCell(stream *mux.Stream, s *step, run livewire.Run, usage func() livewire.Usage) error {
 	c := &cell{step: s, session: a.session.Load(), signals: make(chan unix.Signal), stop: make(chan struct{}), done: make(chan struct{})}
 	s.mu.Lock()
-	killed := s.killed
-	if !killed {
-		s.program = c
+	s.program = c
+	if s.killed { // that request has overtaken this one
+		c.stopped.Do(func() { close(c.stop) })
 	}
 	s.mu.Unlock()
-	if killed {
-		return errors.New("the step was stopped before its cell started")
-	}
 	_ = reply(stream, livewire.Done{})
 	stopReports := report(stream, run.ReportEvery, usage)
 	c.exit, c.err = a.takeTurn(stream, c, run)
@@ -88,6 +84,11 @@ func (a *agent) runCell(stream *mux.Stream, s *step, run livewire.Run, usage fun
 func (a *agent) takeTurn(stream *mux.Stream, c *cell, run livewire.Run) (livewire.Exit, error) {
 	context, done := a.contexts.use(fmt.Sprintf("%d:%d %s", c.step.user.Uid, c.step.user.Gid, run.Cell.Interpreter))
 	defer done()
+	select {
+	case <-c.stop: // even if it could have its turn
+		return a.giveUp(context, unix.SIGKILL), nil
+	default:
+	}
 	select {
 	case context.turn <- struct{}{}:
 		defer func() { <-context.turn }()
@@ -122,13 +123,14 @@ func (a *agent) takeTurn(stream *mux.Stream, c *cell, run livewire.Run) (livewir
 // giveUp ends a cell that waits. If the one in its way was left behind by a restore, nothing
 // else will ever stop that.
 func (a *agent) giveUp(context *cellContext, signal unix.Signal) livewire.Exit {
-	if current := context.current.Load(); current != nil && current.session != a.session.Load() {
+	current := context.current.Load()
+	if current != nil && current.session != a.session.Load() {
 		if _, done, err := a.use(current.step.id); err == nil { // or another step may get its group meanwhile
 			defer done()
 			current.Kill()
 		}
 	}
-	return livewire.Exit{Signal: unix.SignalName(signal), Cell: livewire.CellExit{Waiting: true}}
+	return livewire.Exit{Signal: unix.SignalName(signal), Cell: livewire.CellExit{Waiting: current != nil}}
 }
 
 // follow gives the cell to its interpreter, and returns once that has finished with it.

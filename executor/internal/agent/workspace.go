@@ -17,12 +17,12 @@ import (
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
-func (a *agent) noteSnapshot(stream *mux.Stream, id *string) error {
+func (a *agent) noteMark(stream *mux.Stream, mark *string) error {
 	a.mu.Lock()
-	if id != nil {
-		a.snapshot = *id
+	if mark != nil {
+		a.mark = *mark
 	}
-	held := a.snapshot
+	held := a.mark
 	a.mu.Unlock()
 	return reply(stream, held)
 }

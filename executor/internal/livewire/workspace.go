@@ -5,13 +5,13 @@ import "github.com/mayfly-fleet/mayfly/executor/internal/wire"
 // These verbs keep /workspace in step with a session's files.
 //
 //	verb      worker                                 agent
-//	snapshot  a new id, or null                      the id of the snapshot that it was last told it has
+//	mark      a new mark, or null                    the last mark, which says whose files it has
 //	restore   Restore, (File, raw content)*, Done    Done
 //	save      Save                                   (File, raw content | Omitted)*, Done
 const (
-	VerbSnapshot = "snapshot"
-	VerbRestore  = "restore"
-	VerbSave     = "save"
+	VerbMark    = "mark"
+	VerbRestore = "restore"
+	VerbSave    = "save"
 )
 
 // Restore changes /workspace. The entries that follow it replace what is in their way.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/mayfly-fleet/mayfly/internal/store/blobs"
@@ -58,6 +59,30 @@ func (s *Store) Checkout(ctx context.Context, job *joblog.Job) (*Checkout, error
 	}
 	c.left = c.newWriter(ctx, c.Base.Entries)
 	return c, nil
+}
+
+// Mark names the files of a copy that outlasts the job: the snapshot that was prepared from it,
+// if any, and the base in case that is never committed.
+func (c *Checkout) Mark(prepared string) string {
+	return strings.Join([]string{c.epoch, prepared, c.Base.ID}, " ")
+}
+
+// Marked returns the snapshot that an earlier checkout's mark names, or the zero value if the
+// session no longer has it. dropped says that the whole workspace has been since.
+func (c *Checkout) Marked(ctx context.Context, mark string) (_ Snapshot, dropped bool, _ error) {
+	epoch, ids, _ := strings.Cut(mark, " ")
+	if epoch != c.epoch {
+		return Snapshot{}, mark != "", nil
+	}
+	for _, id := range strings.SplitN(ids, " ", 2) {
+		if id != "" && id == c.Base.ID {
+			return c.Base, false, nil
+		}
+		if marked, err := c.At(ctx, id); !errors.Is(err, ErrNoSnapshot) {
+			return marked, false, err
+		}
+	}
+	return Snapshot{}, false, nil
 }
 
 // Save takes the next entry that the job left, and stores its content. A refusal, such as of

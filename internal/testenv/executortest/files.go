@@ -46,9 +46,12 @@ func (m *MemoryFiles) Read(_ context.Context, wanted func(string, fs.FileMode) b
 	return use(slices.DeleteFunc(slices.Clone(m.Given), func(file executor.File) bool { return !wanted(file.Path, file.Mode) }))
 }
 
-// Since implements [executor.SessionFiles]. It knows no snapshot.
+// Mark implements [executor.SessionFiles].
+func (m *MemoryFiles) Mark(string) string { return "" }
+
+// Since implements [executor.SessionFiles].
 func (m *MemoryFiles) Since(context.Context, string) (executor.Changes, error) {
-	changes := executor.Changes{Unknown: true, Written: map[string]bool{}}
+	changes := executor.Changes{Written: map[string]bool{}}
 	for _, file := range m.Given {
 		changes.Written[file.Path] = true
 	}
