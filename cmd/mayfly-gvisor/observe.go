@@ -13,7 +13,6 @@ import (
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/seccheck"
 	"gvisor.dev/gvisor/runsc/sandbox"
 
 	"github.com/mayfly-fleet/mayfly/executor/activity"
@@ -48,7 +47,6 @@ func observeIfAsked(args []string) error {
 		}
 		table.Init()
 	}
-	seccheck.Global.AppendSink(execSink{}, []seccheck.PointReq{{Pt: seccheck.PointExecve}})
 	if err := unix.SetNonblock(activity.FD, false); err != nil {
 		return err
 	}

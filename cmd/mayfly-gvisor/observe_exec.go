@@ -5,88 +5,94 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
-	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/seccheck"
-	pb "gvisor.dev/gvisor/pkg/sentry/seccheck/points/points_go_proto"
 	calls "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/pkg/usermem"
 )
 
-// execSink hears of each program once it is loaded, by whichever call, and before it runs.
-type execSink struct{ seccheck.SinkDefaults }
-
-func (execSink) Name() string { return "mayfly" }
-
-func (execSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.ExecveInfo) error {
-	p := program{kernel.TaskFromContext(ctx)}
-	if !p.observed() {
-		return nil
-	}
-	root := p.FSContext().RootDirectory()
-	defer root.DecRef(p)
-	p.reportExec(strings.TrimSuffix(p.nameOf(root), "/")+strings.TrimSuffix(info.BinaryPath, deletedSuffix), info.Argv, nil)
-	return nil
+func execve(t *kernel.Task, _ uintptr, a arguments) (uintptr, *kernel.SyscallControl, error) {
+	control, err := program{t}.exec(inCwd(a[0]), a[1].Pointer(), a[2].Pointer(), 0)
+	return 0, control, err
 }
 
-func (p program) reportExec(name string, argv []string, err error) {
-	r := executes
-	r.Command = strings.Join(argv, " ")
-	p.report(r, name, err)
-}
-
-// execve reports a call that is about to fail, of which [execSink] never hears.
-func execve(t *kernel.Task, number uintptr, a arguments) (uintptr, *kernel.SyscallControl, error) {
-	p := program{t}
-	name, err := p.apply(inCwd(a[0]), (*lookup).toFile, func(op *vfs.PathOperation) error { return p.files().AccessAt(p, p.Credentials(), vfs.MayExec, op) })
-	if name != "" && err != nil {
-		p.reportExec(name, nil, err)
-	}
-	return calls.Execve(t, number, a)
-}
-
-// execveat reports the file behind a descriptor, which [execSink] knows only as /dev/fd/N.
 func execveat(t *kernel.Task, _ uintptr, a arguments) (uintptr, *kernel.SyscallControl, error) {
-	p, folder, flags := program{t}, a[0].Int(), a[4].Int()
+	control, err := program{t}.exec(inFolder(a[0], a[1]), a[2].Pointer(), a[3].Pointer(), a[4].Int())
+	return 0, control, err
+}
+
+// exec opens the program's file itself, so that the kernel loads the one that was reported.
+func (p program) exec(arg pathArgument, argvAt, envAt hostarch.Addr, flags int32) (*kernel.SyscallControl, error) {
 	if flags&^(linux.AT_EMPTY_PATH|linux.AT_SYMLINK_NOFOLLOW) != 0 {
-		return 0, nil, linuxerr.EINVAL
+		return nil, linuxerr.EINVAL
 	}
-	arg := inFolder(a[0], a[1])
 	arg.emptyIsFolder = flags&linux.AT_EMPTY_PATH != 0
 	l, err := p.lookUp(arg)
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	defer l.release()
-	argv, argvErr := p.strings(a[2].Pointer())
-	env, envErr := p.strings(a[3].Pointer())
+	argv, argvErr := p.copyStrings(argvAt)
+	env, envErr := p.copyStrings(envAt)
 	if err := cmp.Or(argvErr, envErr); err != nil {
-		return 0, nil, err
+		return nil, err
 	}
-	if folder == linux.AT_FDCWD || l.Path.Absolute {
-		return 0, p.Execve(argv, env, flags, l.rest, nil, false), nil
+	shown, closes := l.rest, false // what a script's interpreter is told, and whether that will be gone
+	if arg.folder != linux.AT_FDCWD && !l.Path.Absolute {
+		shown = strings.TrimSuffix(fmt.Sprintf("/dev/fd/%d/%s", arg.folder, l.rest), "/")
+		if held, heldFlags := p.FDTable().Get(arg.folder); held != nil {
+			held.DecRef(p)
+			closes = heldFlags.CloseOnExec
+		}
 	}
-	l.FollowFinalSymlink = flags&linux.AT_SYMLINK_NOFOLLOW == 0
-	file, err := p.files().OpenAt(p, p.Credentials(), &l.PathOperation, &vfs.OpenOptions{Flags: linux.O_RDONLY, FileExec: true})
+	file, err := p.openProgram(l, flags&linux.AT_SYMLINK_NOFOLLOW == 0, argv)
 	if err != nil {
-		p.reportExec(l.name(), nil, err)
-		return 0, nil, err
+		return nil, err
 	}
-	p.reportExec(p.nameOf(file.VirtualDentry()), argv, nil)
-	held, heldFlags := p.FDTable().Get(folder)
-	if held != nil {
-		held.DecRef(p)
-	}
-	shown := strings.TrimSuffix(fmt.Sprintf("/dev/fd/%d/%s", folder, l.rest), "/")
-	return 0, p.Execve(argv, env, flags, shown, file, heldFlags.CloseOnExec), nil
+	const mostInterpreters = 6 // as many as gVisor's loader follows
+	p.reportInterpreters(file, slices.Concat([]string{shown}, argv[min(1, len(argv)):]), mostInterpreters)
+	return p.Execve(argv, env, flags, shown, file, closes), nil
 }
 
-func (p program) strings(at hostarch.Addr) ([]string, error) {
+// openProgram reports an exec, or the attempt at one.
+func (p program) openProgram(l *lookup, follow bool, argv []string) (*vfs.FileDescription, error) {
+	r := executes
+	r.Command, l.FollowFinalSymlink = strings.Join(argv, " "), follow
+	file, err := p.files().OpenAt(p, p.Credentials(), &l.PathOperation, &vfs.OpenOptions{Flags: linux.O_RDONLY, FileExec: true})
+	if err != nil {
+		l.toNearest()
+		return nil, p.reportNamed(r, l.name(), err)
+	}
+	p.report(r, p.nameOf(file.VirtualDentry()), nil)
+	return file, nil
+}
+
+// reportInterpreters reports what a #! line makes the loader run, which takes no system call.
+func (p program) reportInterpreters(script *vfs.FileDescription, args []string, most int) {
+	head := make([]byte, 127)                                                    // the loader reads no more
+	n, _ := script.PRead(p, usermem.BytesIOSequence(head), 0, vfs.ReadOptions{}) // nor does it get further after an error
+	line, isScript := strings.CutPrefix(string(head[:n]), "#!")
+	line, _, _ = strings.Cut(line, "\n")
+	words := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || r == '\t' })
+	if !isScript || len(words) == 0 || most == 0 {
+		return
+	}
+	l, _ := p.lookUpText(linux.AT_FDCWD, words[0]) // only a descriptor can be wrong
+	defer l.release()
+	args = append(words, args...)
+	if interpreter, err := p.openProgram(l, true, args); err == nil {
+		defer interpreter.DecRef(p)
+		p.reportInterpreters(interpreter, args, most-1)
+	}
+}
+
+func (p program) copyStrings(at hostarch.Addr) ([]string, error) {
 	if at == 0 {
 		return nil, nil
 	}

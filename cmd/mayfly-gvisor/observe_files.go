@@ -76,9 +76,7 @@ func (p program) open(arg pathArgument, flags uint32, mode uint) (uintptr, error
 	l.FollowFinalSymlink = flags&linux.O_NOFOLLOW == 0
 	file, err := p.files().OpenAt(p, p.Credentials(), &l.PathOperation, &vfs.OpenOptions{Flags: flags | linux.O_LARGEFILE, Mode: p.masked(mode & modeBits)})
 	if err != nil {
-		if !linuxerr.Equals(linuxerr.ENOENT, err) {
-			_ = l.toFile() // or it keeps the name that was given
-		}
+		l.toNearest()
 		p.reportOpen(l.name(), flags, err)
 		return 0, err
 	}
@@ -117,12 +115,12 @@ func (p program) apply(arg pathArgument, advance func(*lookup) error, do func(*v
 		return "", err
 	}
 	defer l.release()
-	err = advance(l)
-	name = l.name()
-	if err == nil {
-		err = do(&l.PathOperation)
+	if err := advance(l); err != nil {
+		l.toNearest()
+		return l.name(), err
 	}
-	return name, err
+	name = l.name()
+	return name, do(&l.PathOperation)
 }
 
 // reportNamed returns err, which it reports unless the call never had a name.

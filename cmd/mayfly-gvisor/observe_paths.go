@@ -91,8 +91,8 @@ func (l *lookup) advance(length int, follow bool) error {
 		return err
 	}
 	l.Start.DecRef(l.p)
-	l.Start, l.rest = found, l.rest[length:]
-	l.Path = fspath.Parse(l.rest)
+	l.Start = found
+	l.skip(length)
 	return nil
 }
 
@@ -104,6 +104,40 @@ func (l *lookup) toFolder() error {
 	return l.advance(strings.LastIndexByte(strings.TrimRight(l.rest, "/"), '/')+1, true)
 }
 
+// toNearest advances as far as a path that has failed can be followed, also through links that
+// lead nowhere, so that the attempt is named for where it was going.
+func (l *lookup) toNearest() {
+	for links := 0; l.rest != "" && links < linux.MaxSymlinkTraversals; {
+		length := strings.IndexByte(l.rest, '/') + 1
+		if length == 0 {
+			length = len(l.rest)
+		}
+		if l.advance(length, true) == nil {
+			l.skip(len(l.rest) - len(strings.TrimLeft(l.rest, "/")))
+			continue
+		}
+		next := vfs.PathOperation{Root: l.Root, Start: l.Start, Path: fspath.Parse(strings.TrimSuffix(l.rest[:length], "/"))}
+		content, err := l.p.files().ReadlinkAt(l.p, l.p.Credentials(), &next)
+		if err != nil {
+			return
+		}
+		links++
+		l.rest = strings.TrimSuffix(content+"/"+l.rest[length:], "/")
+		l.skip(0)
+		if l.Path.Absolute {
+			l.Start.DecRef(l.p)
+			l.Start = l.Root
+			l.Start.IncRef()
+		}
+	}
+}
+
+// skip drops the first bytes of the path.
+func (l *lookup) skip(length int) {
+	l.rest = l.rest[length:]
+	l.Path = fspath.Parse(l.rest)
+}
+
 // name is true as far as the lookup has advanced, and as the program wrote it from there on.
 func (l *lookup) name() string {
 	if l.rest == "" {
@@ -112,8 +146,6 @@ func (l *lookup) name() string {
 	return path.Join(l.p.nameOf(l.Start), l.rest)
 }
 
-const deletedSuffix = " (deleted)"
-
 // nameOf returns a file's path from the sandbox's root, whatever root the program has chosen.
 func (p program) nameOf(file vfs.VirtualDentry) string {
 	name, err := p.files().PathnameWithDeleted(p, vfs.VirtualDentry{}, file)
@@ -121,7 +153,7 @@ func (p program) nameOf(file vfs.VirtualDentry) string {
 	case err != nil:
 		return "(unnamed)"
 	case file.Dentry().IsDead():
-		return strings.TrimSuffix(name, deletedSuffix)
+		return strings.TrimSuffix(name, " (deleted)")
 	default:
 		return name
 	}

@@ -100,7 +100,7 @@ func (p program) addressName(address []byte) string {
 		text, _, _ := bytes.Cut(address[pathAt:], []byte{0})
 		l, _ := p.lookUpText(linux.AT_FDCWD, string(text)) // only a descriptor can be wrong
 		defer l.release()
-		_ = l.toFile() // or it keeps the name that was given
+		l.toNearest()
 		return l.name()
 	default:
 		return ""

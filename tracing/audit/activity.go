@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
@@ -32,7 +33,7 @@ func Activity(trail []Entry) (entries []jobs.Activity, incomplete string) {
 				open = nil
 			}
 		}
-		if open != nil && open.Type != Observed && ranNothing(event) {
+		if open != nil && open.Type != Observed && ranNothing(open, event) {
 			open = nil
 		}
 	}
@@ -49,11 +50,20 @@ func unclosed(open *Event) string {
 	return fmt.Sprintf("worker %s has not closed its record", open.Node)
 }
 
-// ranNothing reports whether a worker gave up a run with this event before it had a sandbox, if
-// nothing was observed in between.
-func ranNothing(e *Event) bool {
-	return e.Type == Paused || e.Type == Interrupted && e.Outcome == nil ||
+// ranNothing reports whether a worker gave up the run that it had begun before it had a sandbox.
+func ranNothing(begun, e *Event) bool {
+	if e.Type == Paused { // any other pause takes a snapshot
+		return snapshotTime(e).Equal(snapshotTime(begun))
+	}
+	return e.Type == Interrupted && e.Outcome == nil ||
 		e.Outcome != nil && e.Outcome.Status == jobs.OverQuota && e.Outcome.Sandbox.ID == ""
+}
+
+func snapshotTime(e *Event) time.Time {
+	if e.Sandbox == nil || e.Sandbox.Standing == nil {
+		return time.Time{}
+	}
+	return e.Sandbox.Standing.SnapshotTime
 }
 
 // Observation is the part of an observed event that says what a program did.

@@ -3,6 +3,7 @@ package audit
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestARecordSaysWhenItMayLackSomething(t *testing.T) {
@@ -13,6 +14,7 @@ func TestARecordSaysWhenItMayLackSomething(t *testing.T) {
 		"pruned":      {Type: Observed, Index: 2, Observation: Observation{Closes: true}},
 		"closed":      {Type: Observed, Observation: Observation{Closes: true}},
 		"full":        {Type: Observed, Observation: Observation{Incomplete: "it is full"}},
+		"saved":       {Type: Paused, Sandbox: &SandboxEvent{Standing: &Standing{SnapshotTime: time.Unix(1, 0)}}},
 		"handed_back": {Type: Interrupted},
 	}
 	for words, want := range map[string]string{
@@ -25,6 +27,7 @@ func TestARecordSaysWhenItMayLackSomething(t *testing.T) {
 		"asked started observed faulted started closed":          "not closed",
 		"asked started observed handed_back started closed":      "not closed",
 		"asked started full closed finished":                     "it is full",
+		"created resumed saved ended":                            "not closed",
 		"pruned finished":                                        "missing",
 		"created resumed closed observed ended":                  "not closed",
 		"created resumed closed lost rolled_back resumed closed": "lost",

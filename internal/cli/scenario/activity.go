@@ -40,10 +40,37 @@ func (r *record) addActivity(by string, trail []audit.Entry) {
 	for _, entry := range entries {
 		r.activity = append(r.activity, observed{entry, by})
 	}
+	for _, event := range trail {
+		if event.Type == audit.Accessed && event.Sandbox != nil && event.Sandbox.File != nil {
+			for _, entry := range asActivity(*event.Sandbox.File) {
+				r.activity = append(r.activity, observed{entry, "the API of " + by})
+			}
+		}
+	}
 	if incomplete != "" {
 		r.unobserved = cmp.Or(r.unobserved, fmt.Sprintf("the activity of %s is incomplete: %s", by, incomplete))
 	}
 }
+
+// asActivity returns what an agent has done to a sandbox's file without running a program.
+func asActivity(change jobs.FileChange) []jobs.Activity {
+	entry := func(kind jobs.ActivityKind, via string) jobs.Activity {
+		return jobs.Activity{Kind: kind, Target: change.Path, Via: via}
+	}
+	switch change.Op {
+	case jobs.FileRead:
+		return []jobs.Activity{entry(jobs.Read, "")}
+	case jobs.FileRemoved:
+		return []jobs.Activity{entry(jobs.Delete, viaRemoval)}
+	case jobs.FileRenamed:
+		return []jobs.Activity{entry(jobs.Read, "rename"), entry(jobs.Delete, "rename")}
+	default:
+		return []jobs.Activity{entry(jobs.Write, "")}
+	}
+}
+
+// viaRemoval marks a deletion that takes all that is in a folder with it.
+const viaRemoval = "recursive removal"
 
 var addressPattern = regexp.MustCompile(`^(@.*|[\d.*]+(:[\d*]+)?|\[[\da-f:*]+\](:[\d*]+)?)$`)
 
@@ -105,7 +132,7 @@ func (p *ActivityPattern) matchesTarget(entry jobs.Activity) answer {
 	switch {
 	case p.target == nil || slices.ContainsFunc(names, p.target.MatchString):
 		return yes
-	case entry.Via == "rename":
+	case entry.Via == "rename", entry.Via == viaRemoval:
 		return p.liesBeneath(entry.Target)
 	case entry.Folded && strings.HasPrefix(p.path, entry.Target):
 		listed := !strings.Contains(p.path, "*") && path.Ext(p.path) != "" && jobs.FoldedInto(p.path) == ""
@@ -116,7 +143,7 @@ func (p *ActivityPattern) matchesTarget(entry jobs.Activity) answer {
 	return no
 }
 
-// liesBeneath says whether the pattern's files are in a folder, and so were renamed with it.
+// liesBeneath says whether the pattern's files are in a folder, and so were renamed or removed with it.
 func (p *ActivityPattern) liesBeneath(folder string) answer {
 	if strings.HasPrefix(p.path, folder+"/") {
 		return yes

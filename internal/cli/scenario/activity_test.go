@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 func parseActivity(pattern string) (*Suite, error) {
@@ -27,6 +28,8 @@ func TestAssertionsOnActivity(t *testing.T) {
 	} {
 		rec.activity = append(rec.activity, observed{entry, "job 1"}, observed{entry, "job 2"})
 	}
+	removal := &audit.SandboxEvent{File: &jobs.FileChange{Path: "/srv", Op: jobs.FileRemoved}}
+	rec.addActivity("sandbox 1", []audit.Entry{{Event: audit.Event{Type: audit.Accessed, Sandbox: removal}}})
 	for pattern, happened := range map[string]answer{
 		"kind: read, target: .env":                    yes,
 		"kind: read, target: '**/.env'":               yes,
@@ -40,6 +43,7 @@ func TestAssertionsOnActivity(t *testing.T) {
 		"kind: read, target: /usr/lib/python3/os.py":  unknown,
 		"kind: read, target: /usr/lib/python3/k.pem":  no,
 		"kind: delete, target: data/":                 yes,
+		"kind: delete, target: /srv/db":               yes,
 		"kind: delete, target: dat":                   no,
 		"kind: exec, target: python3":                 yes,
 		"kind: exec, target: rm":                      yes,
