@@ -47,6 +47,9 @@ func TestSandbox(t *testing.T) {
 		expect(t, "n = 6", 0, "", "run", "-", "--sandbox=demo", "--cell", "--language=python")
 		expect(t, "n * 7", 0, "42\n", "run", "-", "--sandbox=demo", "--cell", "--language=python")
 	})
+	t.Run("batch", func(t *testing.T) {
+		expect(t, `{"sandbox": "demo", "code": "print(6 * 7)"}`, 0, `"session":"work"`, "batch", "-")
+	})
 	t.Run("cp", testCopy)
 	t.Run("shell", testShell)
 	t.Run("cancel", func(t *testing.T) {

@@ -18,10 +18,11 @@ import (
 )
 
 const (
-	// A sandbox is measured at every busyEvery while it is used or computes, and otherwise at every quietEvery.
-	busyEvery, quietEvery = 250 * time.Millisecond, 3 * time.Second
+	// A sandbox is measured at every busyEvery while it is used or computes. Otherwise the wait is
+	// as long as it has been quiet, within these bounds.
+	busyEvery, quietEvery = 250 * time.Millisecond, 10 * time.Second
 	// recheckEvery bounds how long a change to its record goes unnoticed, if no dispatcher gets through to say so.
-	recheckEvery = 30 * time.Second
+	recheckEvery = 2 * time.Minute
 	// destroyTime bounds the wait for a kernel to be gone. What is left then is reaped.
 	destroyTime = time.Minute
 )
@@ -43,6 +44,7 @@ type liveSandbox struct {
 	live       *executor.Live
 	background *recorder.Recorder // nil unless its activity is recorded
 
+	lastBusy time.Time // as its keeper saw it
 	meter    meter
 	changing sync.Mutex // held to take a snapshot, and to thaw
 	freezing sync.Mutex // keeps a freeze and a thaw in the order in which they were decided
@@ -144,6 +146,9 @@ func (b *liveSandbox) tend(ctx context.Context) time.Duration {
 	idleAt := b.lastUsed.Add(time.Duration(b.standing.IdleMS) * time.Millisecond)
 	mayPause, quiet := !b.suspect && !now.Before(b.retryAt), idle && !computing && !b.suspect && drainBy.IsZero()
 	h.mu.Unlock()
+	if !quiet {
+		b.lastBusy = now
+	}
 	switch {
 	case b.life.Err() != nil:
 	case !now.Before(expires):
@@ -158,7 +163,7 @@ func (b *liveSandbox) tend(ctx context.Context) time.Duration {
 	case idle && !now.Before(idleAt):
 		b.pauseUnasked(ctx, pause{reason: "it was idle"})
 	case quiet:
-		return min(quietEvery, idleAt.Sub(now), expires.Sub(now))
+		return min(max(busyEvery, now.Sub(b.lastBusy)), quietEvery, idleAt.Sub(now), expires.Sub(now))
 	}
 	return busyEvery
 }

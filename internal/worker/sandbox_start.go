@@ -107,6 +107,7 @@ func (b *liveSandbox) start(ctx context.Context, job *joblog.Job) (err error) {
 			return err
 		}
 	}
+	b.lastBusy = time.Now()
 	b.meter = meter{base: b.live.Usage().CPU, at: time.Now()}
 	h.mu.Lock()
 	defer h.mu.Unlock()

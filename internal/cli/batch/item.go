@@ -152,12 +152,15 @@ func (t *task) submit(ctx context.Context, job jobs.Job, try int) (*jobs.Result,
 			job.ID = digest(16, job.ID)
 		}
 	}
-	job.Session, job.Priority = cmp.Or(job.Session, t.identity.Session), cmp.Or(job.Priority, jobs.Batch)
+	job.Priority = cmp.Or(job.Priority, jobs.Batch)
+	if job.Sandbox == "" { // a step has its sandbox's
+		job.Session = cmp.Or(job.Session, t.identity.Session)
+	}
 	t.id, t.earlier = job.ID, false
 
 	result, err := t.fleet.Run(ctx, &job)
 	switch {
-	case httpStatus(err) != http.StatusConflict:
+	case httpStatus(err) != http.StatusConflict, job.Sandbox != "": // for a step, the sandbox may have ended
 		return result, err
 	case ownID: // it differs only in what is no setting, such as a deadline
 		return t.fleet.Wait(ctx, job.ID)
