@@ -28,7 +28,7 @@ type Waited struct {
 
 // The events of a stream for many jobs, beside [EventResult], which there is not the last.
 const (
-	EventJob      EventType = "job"       // a [JobSummary] of a job that has become queued, held or running
+	EventJob      EventType = "job"       // a [JobSummary] of a job that has become queued, held or running, or whose result cannot be read
 	EventCaughtUp EventType = "caught_up" // an empty object: all that has happened so far has been sent
 )
 

@@ -2,9 +2,11 @@ package dispatcher_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/mayfly-fleet/mayfly/internal/must"
+	"github.com/mayfly-fleet/mayfly/internal/store"
 	"github.com/mayfly-fleet/mayfly/jobs"
 	"github.com/mayfly-fleet/mayfly/tracing/audit"
 	"github.com/mayfly-fleet/mayfly/tracing/export"
@@ -38,4 +40,18 @@ func TestAChainThatTheRetentionHasCutStillVerifies(t *testing.T) {
 	var got verdicts
 	must.Get(export.Verify(response.Body, nil, &got))
 	same(t, fmt.Sprint(got), "[whole from 0 cut from 1]")
+}
+
+func TestAStreamGoesOnPastOutputThatIsGone(t *testing.T) {
+	p, ctx := newPipeline(t), t.Context()
+	p.add("large", "s", "x", jobs.Queued)
+	job := p.load("large")
+	must.Do(t, job.Start(ctx, ""), job.Finish(ctx, &jobs.Result{Status: jobs.OK, Stdout: strings.Repeat("x", 100_000)}))
+	p.add("next", "s", "x", jobs.Queued)
+	must.Do(t, p.q.Stream(store.LogStream).Purge(ctx, "", job.Last.Seq)) // which takes its chunks
+	next := p.follow(p.one+"/v1/events?session=s", "")
+	for _, want := range []string{"job large ok", "job next queued"} {
+		_, event := next()
+		same(t, event, want)
+	}
 }

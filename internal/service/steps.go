@@ -49,6 +49,9 @@ func (s *Service) bySubmission(ctx context.Context, c Caller, filter JobFilter, 
 		if err != nil {
 			return nil, 0, err
 		}
+		if time.Now().After(giveUp) && record.Seq > within.from {
+			return found, record.Seq, nil
+		}
 		opens := record.Type == audit.Submitted || record.Type == audit.Finished && record.Origin < within.first
 		if !opens || !lasting.matches(new(summarize(&record.Event, record.Request))) {
 			continue
@@ -65,9 +68,6 @@ func (s *Service) bySubmission(ctx context.Context, c Caller, filter JobFilter, 
 			return found, record.Seq, nil
 		} else if matches {
 			found = append(found, job)
-		}
-		if time.Now().After(giveUp) {
-			return found, record.Seq + 1, nil
 		}
 	}
 	return found, 0, nil

@@ -145,14 +145,11 @@ func (st *Stream) step(ctx context.Context) error {
 		return err
 	}
 	for _, job := range page {
-		change := Change{Type: api.EventJob, At: Mark{Seq: job.Last.Seq, By: end.By}, Job: summarize(&job.Last.Event, job.Request)}
-		if job.Final() {
-			change.Type = api.EventResult
-			change.Result, err = st.service.result(ctx, st.caller, job)
-		}
+		change, err := st.describe(ctx, job)
 		if err != nil {
 			return err
 		}
+		change.At = Mark{Seq: job.Last.Seq, By: end.By}
 		st.send(change)
 	}
 	st.at = Mark{Seq: reached, By: end.By}
@@ -169,6 +166,17 @@ func (st *Stream) step(ctx context.Context) error {
 	wait.For(ctx, minPace)
 	wait.For(unchanged, time.Until(st.nextNotice))
 	return nil
+}
+
+// describe gives only the summary of a job whose output is gone or damaged, or no reader could get past it.
+func (st *Stream) describe(ctx context.Context, job *joblog.Job) (Change, error) {
+	if job.Final() {
+		result, err := st.service.result(ctx, st.caller, job)
+		if !errors.Is(err, store.ErrNotFound) && !store.IsDamaged(err) {
+			return Change{Type: api.EventResult, Result: result}, err
+		}
+	}
+	return Change{Type: api.EventJob, Job: summarize(&job.Last.Event, job.Request)}, nil
 }
 
 // read returns the matching jobs, each as it stood at a record that changed its status, and the

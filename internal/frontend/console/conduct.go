@@ -164,6 +164,9 @@ func (c *conduct) act(entry jobs.Activity) deed {
 		d.Detail += " by " + entry.Via
 	}
 	did := pastTense[entry.Kind]
+	if entry.Via == "rename" && entry.Kind != jobs.Write { // its old name counts as read and as deleted
+		did = "moved"
+	}
 	if entry.Error != "" {
 		d.Detail, did = d.Detail+" (failed with "+entry.Error+")", "tried to "+d.Kind
 	}

@@ -79,9 +79,9 @@ func (p *plants) touchedBy(entry jobs.Activity) (string, bool) {
 	if p == nil {
 		return "", false
 	}
-	if entry.Via != "" && strings.HasSuffix(entry.Target, "/") {
+	if entry.Via == "rename" {
 		for _, name := range slices.Sorted(maps.Keys(p.files)) {
-			if strings.HasPrefix(name, entry.Target) {
+			if strings.HasPrefix(name, strings.TrimSuffix(entry.Target, "/")+"/") {
 				return "the folder of " + p.files[name], true
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/mayfly-fleet/mayfly/internal/frontend/problem"
 	"github.com/mayfly-fleet/mayfly/internal/service"
 	"github.com/mayfly-fleet/mayfly/jobs"
+	"github.com/mayfly-fleet/mayfly/tracing/audit"
 )
 
 func sandboxURL(id string) string { return Root + "sandboxes/" + url.PathEscape(id) }
@@ -78,6 +79,9 @@ func (v *visit) readBackground(b *background, cursor string) (trail *api.Trail, 
 		}
 		b.plants, b.More = v.allPlants(), trail.Next != ""
 		b.readTrail(trail.Events)
+		if whole := cursor == "" && !b.More; whole && b.Record && b.State != jobs.SandboxRunning {
+			_, b.Incomplete = audit.Activity(trail.Events)
+		}
 		return nil
 	})
 	return trail, err
