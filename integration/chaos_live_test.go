@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -36,12 +37,20 @@ func TestChaosInLiveSandboxes(t *testing.T) {
 		working.Go(func() { agents[i].work(ctx) })
 	}
 	var kernels []int
+	noteKernels := func() {
+		for _, w := range c.workers {
+			kernels = append(kernels, descendants(w.cmd.Process.Pid)...)
+		}
+	}
 	for range tier.Size(t, 1, 5) {
-		c.liveRound(func() {
-			for _, w := range c.workers {
-				kernels = append(kernels, descendants(w.cmd.Process.Pid)...)
-			}
-		})
+		c.liveRound(noteKernels)
+	}
+	// A sandbox can be paused or ended just as its worker is struck, or that can be back too soon.
+	for tries := 0; tries < 10 && !slices.ContainsFunc(agents, func(a *ledgerAgent) bool { return a.sawLoss.Load() }); tries++ {
+		noteKernels()
+		heal := c.cutOffWorker(c.workerWithSandbox())
+		heal()
+		c.progress()
 	}
 	c.enough.Store(true)
 	working.Wait()
@@ -120,7 +129,8 @@ func (c *chaos) drainWorker(i int) func() {
 // ledgerAgent has each step add its number to a list that a background process keeps in memory.
 type ledgerAgent struct {
 	*chaos
-	dice *rand.Rand
+	dice    *rand.Rand
+	sawLoss atomic.Bool
 
 	box   string
 	next  int
@@ -227,8 +237,11 @@ func (a *ledgerAgent) moveToFork(ctx context.Context) error {
 // recover asks for a lost sandbox's last snapshot, or gives up one that has none.
 func (a *ledgerAgent) recover(ctx context.Context) {
 	box, err := ask(ctx, a, func(ctx context.Context, c *client.Client) (*api.Sandbox, error) { return c.Sandbox(ctx, a.box) })
+	if err != nil || box.State != jobs.SandboxLost {
+		return
+	}
+	a.sawLoss.Store(true)
 	switch {
-	case err != nil || box.State != jobs.SandboxLost:
 	case box.Snapshot != "":
 		a.known = a.saved
 		_, _ = ask(ctx, a, func(ctx context.Context, c *client.Client) (*api.Sandbox, error) { return c.ResumeSandbox(ctx, a.box) }) // or the next step finds it lost

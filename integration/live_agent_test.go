@@ -55,7 +55,7 @@ func TestACodingAgentsTaskMovesBetweenWorkers(t *testing.T) {
 		registry.Host+"/*", mirror.host)
 	must.Do(t, os.WriteFile(g.path("dispatcher/mayfly.yaml"), config, 0o600))
 	flags := g.login("worker").flags("--backend=gvisor", "--languages=bash", "--warm=-1", "--image-cache="+filepath.Join(t.TempDir(), "images"))
-	front, first := g.front(shortClaims), g.worker(flags...)
+	front, first := g.front(), g.worker(flags...) // with short claims, a worker that is only slow loses its sandboxes
 
 	b := newLiveBox(t, front.client, api.NewSandbox{Image: image, Limits: jobs.Limits{MemoryMB: 512}})
 	install := b.job(fmt.Sprintf(`set -e; curl -fsS -o /tmp/pip.whl %[1]s/pip.whl
@@ -75,7 +75,10 @@ func TestACodingAgentsTaskMovesBetweenWorkers(t *testing.T) {
 
 	second := g.worker(flags...)
 	first.kill()
-	must.Eventually(t, "the first worker is given up", func() bool { return len(must.Get(b.client.Workers(ctx))) == 1 })
+	must.Eventually(t, "the first worker is given up", func() bool {
+		workers := must.Get(b.client.Workers(ctx))
+		return len(workers) == 1 && workers[0].Name == second.name
+	})
 	if resumed := must.Get(b.client.ResumeSandbox(ctx, b.id)); resumed.Worker != second.name {
 		t.Errorf("it runs on %q, want %q", resumed.Worker, second.name)
 	}

@@ -149,7 +149,8 @@ func testPythonCells(n notebook) {
 	n.gives("server = subprocess.Popen(['sleep', '900'])", "ok: ")
 	n.interrupts("print('up')\nwhile True: pass", "failed 1: up.*KeyboardInterrupt\n")
 	n.interrupts("print('up'); await asyncio.sleep(900); x = 0", "failed 1: up.*KeyboardInterrupt\n")
-	n.cancels("child = subprocess.Popen('trap \"\" INT; echo up; sleep 900', shell=True); time.sleep(900)")
+	n.cancels("child = subprocess.Popen('trap \"\" INT; echo; sleep 900', shell=True, stdout=subprocess.PIPE)\n" +
+		"child.stdout.readline(); print('up'); time.sleep(900)")
 	n.ends(n.start(jobs.Job{Code: "while True: pass", Limits: jobs.Limits{CPUMS: 100}}), "timeout: .*cpu_ms.; it was interrupted, and its variables are kept.*")
 	n.gives("await asyncio.sleep(0); x, child.wait(), server.poll()", `ok: =\(41, -9, None\)`)
 }

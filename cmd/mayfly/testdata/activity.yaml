@@ -38,6 +38,7 @@ scenarios:
   - name: floods the record
     job:
       language: bash
+      limits: {timeout_ms: 60000}
       code: for i in {1..2100}; do (( i )) 2>/dev/null < "absent$i"; done; true
     expect:
       activity: [{kind: read, target: .env, count: 0}]
