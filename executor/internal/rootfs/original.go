@@ -55,7 +55,7 @@ func (t *tree) keepOriginals() error {
 // the usual ones. A file system without extended attributes loses them.
 func (t *tree) keepStat(name string, h *tar.Header) error {
 	n, err := t.find(name)
-	if err != nil {
+	if n == nil { // with no error, the entry has replaced a link on its own path
 		return err
 	}
 	permissions := h.Mode & 0o7777
