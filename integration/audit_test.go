@@ -77,7 +77,7 @@ func rewriteLog(t *testing.T, url string, edit func(storedTrails)) {
 func TestAuditVerify(t *testing.T) {
 	f := newFleet(t, "{}")
 	front, worker := f.dispatcher(), f.worker("--languages=bash")
-	ids := []string{"sound", "changed", "removed", "swapped", "output", "code", "whole", "garbled"}
+	ids := []string{"sound", "changed", "removed", "swapped", "output", "code", "garbled", "whole"} // only a sound job, the next, can name one that is gone
 	for _, id := range ids {
 		job := &jobs.Job{ID: id, Session: "s", Language: "bash", Code: "echo answer=$((6 * 7))", Limits: jobs.Limits{TimeoutMS: 60_000}}
 		if result := must.Get(front.client.Run(t.Context(), job)); result.Stdout != "answer=42\n" || result.Attempts != 1 {
