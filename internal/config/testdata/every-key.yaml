@@ -21,7 +21,7 @@ policies:
     limits: &limits
       {timeout_ms: 1000, cpu_ms: 900, memory_mb: 64, cpus: 0.5, pids: 8, disk_mb: 4, output_bytes: 512, stack_mb: 2, collect_bytes: 256}
     compile_limits: *limits
-    quota: &quota {jobs: 1, jobs_per_minute: 2, cpu_ms: 3, concurrent: 4}
+    quota: &quota {jobs: 1, jobs_per_minute: 2, cpu_ms: 3, concurrent: 4, sandboxes: 12, sandbox_memory_mb: 4096}
     max_tests: 5
     writable: [/tmp]
     noexec: true
@@ -35,6 +35,9 @@ policies:
     inspect: true
     network_limits: {calls: 6, bytes: 7}
     workspace: {disabled: true, max_mb: 8, idle: 2h}
+    sandboxes: {disabled: true, max_lifetime: 5h}
+    images: ["python:3.*"]
+    record: true
     mock_seed: 9
     max_mock_calls: 10
     mocks:
