@@ -158,6 +158,8 @@ func runnable(worker membership.Capabilities, request *audit.Request, language e
 		return jobs.Invalid("language", "%q is not offered; %s", need.Language, language.InstallAdvice())
 	case !worker.Runs(need):
 		return notOffered(need.Language, worker.Languages)
+	case need.Recording && !worker.Records:
+		return jobs.Invalid("record", "the job or its policy asks for a record of activity, which this server's backend cannot make; start it with --backend gvisor")
 	}
 	if err := cmp.Or(isolates(worker, need.Isolation), fits(worker, "limits", request.Limits), fits(worker, "compile_limits", request.CompileLimits)); err != nil {
 		return err
