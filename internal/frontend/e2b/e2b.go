@@ -54,7 +54,8 @@ func New(svc *service.Service) *Frontend {
 // Patterns returns those of the paths that [Frontend.Control] serves.
 func Patterns() []string {
 	return []string{
-		"/sandboxes", "/sandboxes/", "/v2/", "/v3/", "/files",
+		"/sandboxes", "/sandboxes/", "/v2/sandboxes", "/v2/sandboxes/", "/files",
+		"/v2/templates", "/v2/templates/", "/v3/templates", "/v3/templates/",
 		"/templates", "/templates/", "/snapshots", "/volumes", "/volumes/", "/secrets", "/secrets/",
 	}
 }
