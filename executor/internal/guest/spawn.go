@@ -86,6 +86,10 @@ func (g *guest) spawnOnce(run wire.Run, stdio [3]int, prepare func(*rawfork.Chil
 	if err != nil {
 		if g.container != nil {
 			_ = unix.Kill(pid, unix.SIGKILL) // it has ended, unless it is traced
+			if traced {
+				// A template is root, which the guest may kill only as its tracer.
+				_ = unix.PtraceCont(pid, int(unix.SIGKILL)) // it fails if that has ended
+			}
 			_, _ = reap(pid)
 		} else if alone {
 			reapAll(reapAny)
