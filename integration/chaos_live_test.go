@@ -138,12 +138,11 @@ type ledgerAgent struct {
 	saved []int // as it was, at the least, at the latest snapshot that the agent asked for
 }
 
-// ledgerStep starts the keeper of the list if there is none, and prints the list with %d added.
+// ledgerKeeper starts the process that keeps the list.
+const ledgerKeeper = `mkfifo add; (exec 3<>add; while read -r n <&3; do all+=" $n"; echo $all >new; mv new list-$n; done) &`
+
+// ledgerStep prints the list with a number added.
 const ledgerStep = `
-if [ ! -p add ]; then
-	mkfifo add
-	(exec 3<>add; while read -r n <&3; do all+=" $n"; echo $all >new; mv new list-$n; done) &
-fi
 echo %[1]d >add
 until [ -e list-%[1]d ]; do sleep 0.01; done
 cat list-%[1]d; rm list-%[1]d`
@@ -184,7 +183,12 @@ func ask[T any](ctx context.Context, a *ledgerAgent, request func(context.Contex
 func (a *ledgerAgent) create(ctx context.Context) error {
 	spec := api.NewSandbox{ID: jobs.NewID(), Limits: jobs.Limits{MemoryMB: 128, TimeoutMS: patience.Milliseconds()}}
 	_, err := ask(ctx, a, func(ctx context.Context, c *client.Client) (*api.Sandbox, error) { return c.CreateSandbox(ctx, spec) })
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	job := &jobs.Job{ID: jobs.NewID(), Sandbox: spec.ID, Language: "bash", Code: ledgerKeeper}
+	result, err := ask(ctx, a, func(ctx context.Context, c *client.Client) (*jobs.Result, error) { return c.Run(ctx, job) })
+	if err == nil && result.Status == jobs.OK {
 		a.box, a.known, a.saved = spec.ID, nil, nil
 	}
 	return err
@@ -236,6 +240,9 @@ func (a *ledgerAgent) moveToFork(ctx context.Context) error {
 
 // recover asks for a lost sandbox's last snapshot, or gives up one that has none.
 func (a *ledgerAgent) recover(ctx context.Context) {
+	if a.box == "" {
+		return
+	}
 	box, err := ask(ctx, a, func(ctx context.Context, c *client.Client) (*api.Sandbox, error) { return c.Sandbox(ctx, a.box) })
 	if err != nil || box.State != jobs.SandboxLost {
 		return

@@ -207,3 +207,18 @@ func BenchmarkJobs(b *testing.B) {
 		})
 	}
 }
+
+// With such a stack, about one address layout in 16 has no room for it, and the guest starts
+// the template again.
+func TestATemplateThatHasNoRoomForItsStackIsReplaced(t *testing.T) {
+	tier.Slow(t)
+	p := startPython(t, Config{})
+	job := jobs.Job{Code: "print(1)", Limits: jobs.Limits{StackMB: jobs.MaxLimits().StackMB}}
+	for kernel := range 80 {
+		for range 2 {
+			if got := p.runAs(t, fmt.Sprint("tenant", kernel), job); got.Stdout != "1\n" {
+				t.Fatalf("on kernel %d: %+v", kernel, got)
+			}
+		}
+	}
+}

@@ -43,12 +43,14 @@ func TestConnectErrorsKeepThePassword(t *testing.T) {
 
 func TestEveryStreamTakesAProbe(t *testing.T) {
 	d, _, _ := storetest.Fleet(t, store.Layout{}, func(conn *store.Conn) *store.Conn { return conn })
+	streams := 0
 	for stream := range d.JetStream.ListStreams(t.Context()).Info() {
+		streams++
 		for _, pattern := range stream.Config.Subjects {
 			d.NoteUnanswered(strings.NewReplacer("*", "x", ">", "x.y").Replace(pattern))
 		}
 	}
-	if len(d.Unanswered()) != 8 {
+	if len(d.Unanswered()) != streams {
 		t.Errorf("the probes are %v, want one for each stream", d.Unanswered())
 	}
 	must.Do(t, d.ProbeWrites(t.Context()))
