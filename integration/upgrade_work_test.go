@@ -98,7 +98,7 @@ func (u user) get(path string) (document any) {
 	switch {
 	case response.StatusCode != http.StatusOK:
 		u.t.Errorf("GET %s: %s %s", path, response.Status, body)
-	case strings.Contains(path, "/files/"):
+	case strings.Contains(path, "/files/") && !strings.HasSuffix(path, "/audit"): // a session is called files too
 		document = audit.Digest(body)
 	default:
 		must.Do(u.t, json.Unmarshal(body, &document))

@@ -170,8 +170,11 @@ func TestTheAPIDescribesItself(t *testing.T) {
 		"/v1/sessions/{id}/files/{path}": "no file", "/v1/sessions/{id}/fixtures": "no fixtures",
 	}
 	for path, operations := range doc.Paths {
-		if operations["get"] == nil {
+		if operations["get"] == nil || path == "/v1/events" { // which has no end
 			continue
+		}
+		if strings.HasPrefix(path, "/v1/sandboxes/") {
+			lacking[path] = "no such sandbox"
 		}
 		if answer := f.get(strings.Replace(path, "{id}", id, 1)); lacking[path] != "" {
 			answer.expect(t, 404, lacking[path])

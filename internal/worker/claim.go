@@ -82,7 +82,7 @@ func (d *delivery) confirm(ctx context.Context, c *claim, timeout time.Duration)
 	var renewing sync.WaitGroup
 	defer renewing.Wait()
 	renewing.Go(func() {
-		if err := d.cfg.Quotas.Renew(ctx, c.quota, c.started.Index, d.ttl); err != nil {
+		if err := d.cfg.Quotas.Renew(ctx, c.quota, c.started.Index, d.ttl); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 			d.cfg.Logger.DebugContext(ctx, "cannot renew a lease", "job", c.started.Job, "error", err)
 		}
 	})
