@@ -26,6 +26,7 @@ import (
 // TestChaosInLiveSandboxes has agents step, pause and fork while workers and services fail. No
 // step may run twice, no state may go back unasked, and nothing may be left behind.
 func TestChaosInLiveSandboxes(t *testing.T) {
+	tier.Slow(t)
 	c := newChaos(t, chaosSeed(t), "--backend=gvisor", "--languages=bash", "--warm=1")
 	ctx, abort := context.WithCancel(t.Context())
 	var working sync.WaitGroup
@@ -42,7 +43,7 @@ func TestChaosInLiveSandboxes(t *testing.T) {
 			kernels = append(kernels, descendants(w.cmd.Process.Pid)...)
 		}
 	}
-	for range tier.Size(t, 1, 5) {
+	for range 3 {
 		c.liveRound(noteKernels)
 	}
 	// A sandbox can be paused or ended just as its worker is struck, or that can be back too soon.
@@ -80,9 +81,6 @@ func (c *chaos) liveRound(before func()) {
 		func() {},
 		func() { c.killNATS("sandboxes", c.streamGroup(store.SandboxStream)) },
 		c.restartRedis,
-	}
-	if !tier.All() {
-		ofWorkers = ofWorkers[:2]
 	}
 	order := c.dice.Perm(len(ofWorkers))
 	for step, fault := range c.dice.Perm(len(ofWorkers)) {

@@ -167,7 +167,7 @@ func TestTheAPIDescribesItself(t *testing.T) {
 	}
 	lacking := map[string]string{ // what a plain job and its session do not have
 		"/v1/jobs/{id}/delivery": "no callback", "/v1/jobs/{id}/files/{path}": "no such file", "/v1/jobs/{id}/fixtures": "no fixtures",
-		"/v1/sessions/{id}/files/{path}": "no file", "/v1/sessions/{id}/fixtures": "no fixtures",
+		"/v1/sessions/{id}/files/{path}": "no file", "/v1/sessions/{id}/fixtures": "no fixtures", "/v1/sessions/{id}/export": "no jobs",
 	}
 	for path, operations := range doc.Paths {
 		if operations["get"] == nil || path == "/v1/events" { // which has no end

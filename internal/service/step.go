@@ -75,8 +75,11 @@ func (s *Service) resolveLive(rules policy.Policy, resolved *jobs.Job, box *sand
 
 // checkLive names the backends of a fleet that has workers, none of which has live sandboxes.
 func (s *Service) checkLive(request *audit.Request) error {
+	if !request.Live {
+		return nil
+	}
 	offers := s.capabilities()
-	if !request.Live || len(offers) == 0 {
+	if len(offers) == 0 {
 		return nil
 	}
 	if !slices.ContainsFunc(offers, func(worker membership.Capabilities) bool { return worker.Live }) {
