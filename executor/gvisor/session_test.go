@@ -208,7 +208,7 @@ func BenchmarkJobs(b *testing.B) {
 	}
 }
 
-// With such a stack, about one address layout in 16 has no room for it, and the guest starts
+// With such a stack, some address layouts have no room for it, and the guest starts
 // the template again.
 func TestATemplateThatHasNoRoomForItsStackIsReplaced(t *testing.T) {
 	tier.Slow(t)

@@ -65,8 +65,7 @@ func (a *agent) spawn(run livewire.Run, user *account, g group, files []uintptr)
 	p := &process{ended: make(chan struct{})}
 	err = a.groups.within(g, func() (err error) {
 		label(thisThread, run.Step)
-		const tries = 4 // at most one start in hundreds has no room for its stack
-		for range tries {
+		for range guest.StackTries {
 			if p.pid, err = forkExec(program, run, attr); !errors.Is(err, guest.ErrNoRoom) {
 				break
 			}

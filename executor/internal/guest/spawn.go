@@ -21,8 +21,7 @@ const execTimeout = 5 * time.Second
 // returns its pid. It does not use [syscall.ForkExec], which can neither set all three user
 // ids without privilege nor give the child a limit of its own.
 func (g *guest) spawn(run wire.Run, stdio [3]int, prepare func(*rawfork.Child)) (pid int, smallStack bool, err error) {
-	const tries = 4 // at most one start in hundreds has no room for its stack
-	for range tries {
+	for range StackTries {
 		if pid, smallStack, err = g.spawnOnce(run, stdio, prepare); !errors.Is(err, ErrNoRoom) {
 			break
 		}

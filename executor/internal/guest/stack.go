@@ -67,6 +67,9 @@ func (e *stackExtender) close() {
 // random layout.
 var ErrNoRoom = errors.New("there is no room below its stack")
 
+// StackTries is how many layouts a program gets. The larger its stack, the more have no room.
+const StackTries = 16
+
 // ExtendStack takes a traced child that has executed its program, and lets it go once
 // its stack has the size. It reads the child's mappings through asTracer.
 func ExtendStack(pid int, size int64, asTracer func(look func() error) error) error {
