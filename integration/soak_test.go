@@ -67,7 +67,7 @@ func (j soakJob) check(ctx context.Context, c *client.Client) error {
 	}
 	got, err := run(ctx, &j.Job)
 	if err != nil {
-		return err
+		return fmt.Errorf("%q: %w", j.Code, err)
 	}
 	right := got.Stdout == j.stdout && got.ExitCode != nil && *got.ExitCode == j.code && got.Attempts == 1
 	if j.status == jobs.Timeout || j.status == jobs.Cancelled {
