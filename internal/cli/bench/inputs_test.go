@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/mayfly-fleet/mayfly/internal/config"
+	"github.com/mayfly-fleet/mayfly/internal/testenv/tier"
 	"github.com/mayfly-fleet/mayfly/jobs"
 )
 
@@ -105,10 +106,11 @@ func TestOnlyTheSameInterpreterWithoutHooksIsCompared(t *testing.T) {
 }
 
 func TestABaselineHasPackagesAndNoHooks(t *testing.T) {
+	tier.Needs(t, "the host's Python")
 	const host = "/usr/bin/python3"
 	binary, err := interpreter(host)
 	if err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	version, err := outputOf(t.Context(), openPlain(host, "-c"), `import sys; print("%d.%d" % sys.version_info[:2], end="")`)
 	if err != nil {
