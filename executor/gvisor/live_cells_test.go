@@ -149,6 +149,8 @@ func testPythonCells(n notebook) {
 	n.gives("server = subprocess.Popen(['sleep', '900'])", "ok: ")
 	n.interrupts("print('up')\nwhile True: pass", "failed 1: up.*KeyboardInterrupt\n")
 	n.interrupts("print('up'); await asyncio.sleep(900); x = 0", "failed 1: up.*KeyboardInterrupt\n")
+	// As when the signal comes just before the call, this read goes on with the handler yet to run.
+	n.interrupts("import signal; signal.siginterrupt(2, False); print('up'); os.read(os.pipe()[0], 1)", "failed 1: up.*KeyboardInterrupt\n")
 	n.cancels("child = subprocess.Popen('trap \"\" INT; echo; sleep 900', shell=True, stdout=subprocess.PIPE)\n" +
 		"child.stdout.readline(); print('up'); time.sleep(900)")
 	n.ends(n.start(jobs.Job{Code: "while True: pass", Limits: jobs.Limits{CPUMS: 100}}), "timeout: .*cpu_ms.; it was interrupted, and its variables are kept.*")

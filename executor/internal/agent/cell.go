@@ -143,7 +143,7 @@ func (c *cell) follow(stream *mux.Stream, i *interpreter, run livewire.Run) (exi
 	}(started)
 	i.request(run)
 
-	var seconds <-chan time.Time
+	var seconds, wake <-chan time.Time
 	stop, interrupt, tries := c.stop, false, 0
 	for {
 		select {
@@ -168,9 +168,11 @@ func (c *cell) follow(stream *mux.Stream, i *interpreter, run livewire.Run) (exi
 			if tries >= interruptions {
 				i.killAlone()
 			}
+		case <-wake:
+			i.wake()
 		}
 		if interrupt && started == nil {
-			interrupt = false
+			interrupt, wake = false, time.Tick(time.Second)
 			i.send("interrupt")
 			c.signalAll(unix.SIGINT, 0)
 		}
@@ -186,6 +188,14 @@ func (c *cell) signalAll(signal unix.Signal, except int) (found bool) {
 		}
 	}
 	return found
+}
+
+// wake breaks off the system call that the interpreter waits in. Python runs a signal's handler only
+// between instructions, so an interrupt that comes just before such a call would wait for it to return.
+func (i *interpreter) wake() {
+	if !i.hasEnded() {
+		_ = unix.Kill(i.pid, unix.SIGURG) // it may have just ended
+	}
 }
 
 // killAlone spares the processes that earlier cells have started.

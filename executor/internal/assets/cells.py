@@ -284,6 +284,7 @@ def main(plot_hook: str) -> None:
     plots["write"] = lambda png: show({"image/png": png})
     shell = open_shell()
     add_import_paths()
+    signal.signal(signal.SIGURG, lambda number, frame: None)  # ends a wait that has missed an interrupt
     for line in open(REQUESTS, "rb"):
         cell = json.loads(line)
         if cell == "interrupt":  # SIGINT has done that
